@@ -1,0 +1,47 @@
+"""Evaluate, learn and replay policies on logged contextual-bandit data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from offbandit.errors import InputError
+
+if TYPE_CHECKING:
+    from offbandit.api.evaluating import evaluate
+    from offbandit.api.reading import read_log
+    from offbandit.logs.log import Log
+    from offbandit.reports.result import Result
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "InputError",
+    "Log",
+    "Result",
+    "evaluate",
+    "read_log",
+]
+
+# Each name is imported on first use, so that a command loads only the libraries that it needs.
+_HOMES = {
+    "Log": "logs.log",
+    "Result": "reports.result",
+    "check": "api.checking",
+    "convert": "api.converting",
+    "evaluate": "api.evaluating",
+    "learn": "api.learning",
+    "load_policy": "api.learning",
+    "predict": "api.learning",
+    "read_log": "api.reading",
+    "replay": "api.replaying",
+    "simulate": "api.simulating",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'offbandit' has no attribute {name!r}")
+    return getattr(import_module(f"offbandit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

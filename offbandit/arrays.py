@@ -1,0 +1,38 @@
+"""Names for array types, and the grouping step that every tally starts with."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
+
+# Freeing one large block raises glibc's threshold for handing memory back to the system (see mallopt(3)). Otherwise
+# every temporary array of every batch is paged in afresh, which doubles the time of a scan.
+np.empty(30 << 20, dtype=np.uint8)
+
+
+def distinct(keys: Ints) -> tuple[Ints, Ints]:
+    """The distinct keys in order, and each key's place among them. Linear in time when keys lie close together."""
+    least, most = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
+    if most - least > 4 * len(keys) + 1024:
+        return np.unique(keys, return_inverse=True)
+    offsets = keys - least if least else keys
+    present = np.flatnonzero(np.bincount(offsets))
+    if len(present) == most - least + 1:
+        return present + least, offsets
+    place = np.empty(most - least + 1, dtype=np.int64)
+    place[present] = np.arange(len(present))
+    return present + least, place.take(offsets)
+
+
+def total_by(group: Ints, values: Floats | Bools | None, groups: int) -> Floats:
+    """The sum of values in each group; with no values, the count."""
+    return np.bincount(group, values, groups).astype(np.float64, copy=False)
+
+
+def largest_by(group: Ints, values: Floats, groups: int) -> Floats:
+    largest = np.full(groups, -np.inf)
+    np.maximum.at(largest, group, values)
+    return largest

@@ -1,0 +1,101 @@
+"""Run a function over many items, on this machine's cores or on a Dask cluster, and give the results in order."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol, TypeVar
+
+from offbandit.errors import InputError
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CONNECT_SECONDS = 3
+
+# Told (stage, done, total) as work proceeds. The command line draws it.
+progress: ContextVar[Callable[[str, int, int], None]] = ContextVar("progress", default=lambda *_: None)
+
+
+class Engine(Protocol):
+    def map(self, work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]: ...
+
+
+class Threads:
+    """numpy, polars, pyarrow and compiled loops release the interpreter's lock, so threads use every core."""
+
+    def map(self, work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
+        pool = ThreadPoolExecutor(CORES)
+        try:
+            yield from _in_order((pool.submit(work, item) for item in items), ahead=2 * CORES)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    client: Any
+
+    def map(self, work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
+        threads = sum(self.client.nthreads().values())
+        if not threads:
+            raise InputError("The Dask scheduler has no workers. Start some with: dask worker ADDRESS")
+        # A task that returns the function ships it once, and runs again if the worker that holds it is lost.
+        shipped = self.client.submit(lambda: work, pure=False)
+        tasks = (self.client.submit(_apply, shipped, item, pure=False) for item in items)
+        yield from _in_order(tasks, ahead=3 * threads)
+
+
+def engine_for(scheduler: Any = None) -> Engine:
+    """Local threads, or the cluster behind a scheduler's address or a Dask client."""
+    if scheduler is None:
+        return Threads()
+    if not isinstance(scheduler, str):
+        return Cluster(scheduler)
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install offbandit with its 'cluster' extra.") from None
+    try:
+        return Cluster(Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {scheduler}. Check the address, or leave out --scheduler to run here."
+        ) from error
+
+
+def _apply(work: Callable[[Item], Output], item: Item) -> Output:
+    return work(item)
+
+
+def _in_order(futures: Iterable[Any], ahead: int) -> Iterator[Any]:
+    """Keep only a few tasks in flight, so that memory does not grow with their number."""
+    waiting: deque[Any] = deque()
+    for future in futures:
+        waiting.append(future)
+        if len(waiting) > ahead:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    """Keep scikit-learn to the calling thread; import it first.
+
+    We spread work over the cores ourselves. OpenMP's threads wait by spinning, which makes a fit several times slower
+    beside any other busy process.
+    """
+    limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="openmp")
+    return limit
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -1,0 +1,1 @@
+"""Files and frames become checked batches of (context, action, reward, propensity)."""

@@ -1,0 +1,130 @@
+"""The action set. Actions are labels, matched by value; inside the program each is its place in this set."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Floats, Ints, distinct
+from offbandit.errors import InputError
+
+MOST_ACTIONS = 100_000
+MOST_FRACTIONAL_ACTIONS = 1_000
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Actions:
+    labels: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, seen: Iterable[Any], declared: Iterable[Any] = ()) -> "Actions":
+        """The labels of a log and any further ones, in their natural order."""
+        logged = cls(tuple(seen))
+        further = [label for label in dict.fromkeys(declared) if logged.code(label) == UNKNOWN]
+        labels = list(dict.fromkeys([*logged.labels, *_like(logged.labels, further)]))
+        fractional = any(isinstance(label, float) and not label.is_integer() for label in labels)
+        if len(labels) > (most := MOST_FRACTIONAL_ACTIONS if fractional else MOST_ACTIONS):
+            raise InputError(
+                f"The log has more than {most:,} distinct actions. If the action is a real number, such as a price, "
+                "give --action-range LO HI; otherwise check --action."
+            )
+        return cls(tuple(sorted(labels, key=_natural_order)))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def code(self, label: Any) -> int:
+        """The label's place, or UNKNOWN. 1, 1.0 and "1" are one action, unless the log spells them apart."""
+        exact = self._by_text.get(str(label))
+        return self._by_value.get(_value(label), UNKNOWN) if exact is None else exact
+
+    def encode(self, values: pl.Series) -> tuple[Ints, list[Any]]:
+        """Each value's place, and the values that are not in this set."""
+        labels, index = factorise(values)
+        codes = [self.code(label) for label in labels]
+        strangers = [label for label, code in zip(labels, codes, strict=True) if code == UNKNOWN]
+        return (index if codes == list(range(len(codes))) else np.array(codes).take(index)), strangers
+
+    def decode(self, codes: Ints) -> pl.Series:
+        return pl.Series("action", self.labels, strict=False).gather(codes)
+
+    @cached_property
+    def _by_text(self) -> dict[str, int]:
+        return {str(label): code for code, label in enumerate(self.labels)}
+
+    @cached_property
+    def _by_value(self) -> dict[float | str, int]:
+        codes: dict[float | str, int] = {}
+        for code, value in enumerate(map(_value, self.labels)):
+            codes[value] = UNKNOWN if value in codes else code
+        return codes
+
+
+@dataclass(frozen=True)
+class Cells(Actions):
+    """A range of real numbers cut into equal cells. "Uniform within a cell" is an action, labelled by its centre."""
+
+    low: float
+    high: float
+    bandwidth: float  # the radius of the window around a number that a policy names
+
+    @classmethod
+    def over(cls, low: float, high: float, count: int, bandwidth: float | None = None) -> "Cells":
+        width = (high - low) / count
+        centres = tuple(float(f"{low + (cell + 0.5) * width:.12g}") for cell in range(count))
+        return cls(centres, low, high, bandwidth or width / 2)
+
+    @property
+    def width(self) -> float:
+        return (self.high - self.low) / len(self)
+
+    def locate(self, points: Floats) -> Ints:
+        return np.clip(((points - self.low) / self.width).astype(np.int64), 0, len(self) - 1)
+
+
+def factorise(values: pl.Series) -> tuple[list[Any], Ints]:
+    """The distinct values of a column, and each row's place among them."""
+    if values.dtype.is_nested() or values.dtype == pl.Object:
+        raise InputError(f"Column {values.name!r} holds {values.dtype}, where one label in each row is needed.")
+    if values.null_count() or not (values.dtype.is_signed_integer() or values.dtype in (pl.Categorical, pl.Enum)):
+        labels = values.unique(maintain_order=True)
+        index = values.replace_strict(labels, np.arange(len(labels)), return_dtype=pl.Int64)
+        # By way of text, a float32 0.1 is the label 0.1 and not 0.10000000149.
+        labels = labels.cast(pl.String).cast(pl.Float64) if labels.dtype == pl.Float32 else labels
+        return labels.to_list(), index.to_numpy()
+    keys, places = distinct(values.to_physical().to_numpy().astype(np.int64, copy=False))
+    if values.dtype.is_integer():
+        return keys.tolist(), places
+    example = np.empty(len(keys), dtype=np.int64)
+    example[places] = np.arange(len(places))
+    return values.gather(example).to_list(), places
+
+
+def _value(label: Any) -> float | str:
+    text = str(label).strip()
+    if text.lower() in ("true", "false"):
+        return int(text.lower() == "true")
+    for number in (int, float):  # int first: long identifiers do not fit a float
+        try:
+            value: float = number(text)
+        except ValueError:
+            continue
+        return text if "_" in text or value != value else value
+    return text
+
+
+def _natural_order(label: Any) -> tuple[bool, float | str, str]:
+    value = _value(label)
+    return isinstance(value, str), value, str(label)
+
+
+def _like(logged: tuple[Any, ...], further: list[Any]) -> list[Any]:
+    """Labels typed as text take the type of the log's labels, where that keeps their spelling."""
+    numeric = all(isinstance(label, int | float) for label in logged)
+    if numeric and all(str(_value(label)) == str(label) and not isinstance(_value(label), str) for label in further):
+        return [_value(label) for label in further]
+    return further

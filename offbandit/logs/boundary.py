@@ -1,0 +1,205 @@
+"""The one place where a raw frame is checked and becomes a batch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Bools, Floats, Ints
+from offbandit.errors import InputError
+from offbandit.logs.actions import UNKNOWN, Actions, Cells, factorise
+from offbandit.logs.batch import Batch
+from offbandit.logs.columns import is_text, numbers
+from offbandit.logs.problems import DROP, FILL, Inspection, missing
+from offbandit.logs.roles import Roles, unique
+from offbandit.logs.sql import Rule
+
+LEAST_PROPENSITY = 1e-100  # squares of weights must stay finite
+LARGEST_NUMBER = 1e100
+ROUNDING = 0.01  # how far probabilities may be from summing to 1
+
+
+@dataclass(frozen=True)
+class Boundary:
+    roles: Roles
+    where: Rule | None
+    propensity_rule: Rule | None
+    logging: dict[str, str]  # columns by action label
+    rewards: dict[str, str]
+    actions: Actions | None = None  # until the whole log is surveyed, each batch has its own
+    derive: Callable[[Batch], Floats] | None = None  # the propensities, if the log does not hold them
+    derived_from: tuple[str, ...] = field(default=())
+
+    @classmethod
+    def of(cls, roles: Roles, columns: Sequence[str]) -> "Boundary":
+        def labelled(prefix: str | None, what: str) -> dict[str, str]:
+            return {} if prefix is None else roles.labelled_columns(prefix, columns, what)
+
+        rule = (roles.propensity or "").partition("sql:")[2] if not roles.propensity_column else ""
+        return cls(
+            roles,
+            where=Rule.parse(roles.where, columns, "--where") if roles.where else None,
+            propensity_rule=Rule.parse(rule, columns, "--propensity") if rule else None,
+            logging=labelled(roles.logging, "--logging"),
+            rewards=labelled(roles.rewards, "--rewards"),
+            actions=Cells.over(*roles.action_range, 1) if roles.action_range else None,
+        )
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What must be read to make a batch."""
+        roles = self.roles
+        feedback = [roles.action, roles.outcome, roles.propensity_column] if not self.rewards else []
+        others = [roles.id, roles.time, roles.unit, roles.available, roles.position, roles.sample_weight]
+        ruled = [column for rule in (self.where, self.propensity_rule) if rule for column in rule.columns]
+        labelled = [*self.logging.values(), *self.rewards.values()]
+        return unique([*feedback, *roles.metric_columns, *others, *ruled, *labelled, *self.derived_from])
+
+    @property
+    def declared(self) -> list[Any]:
+        return [*self.roles.actions, *self.logging, *self.rewards]
+
+    def admit(self, frame: pl.DataFrame, row: Ints) -> tuple[Batch, Inspection]:
+        """The frame's valid rows, and what was wrong with the others."""
+        if self.where:
+            chosen = self.where(frame)
+            if chosen.dtype != pl.Boolean:
+                raise InputError(f"--where must be true or false for each row, but it gives {chosen.dtype}.")
+            chosen = chosen.fill_null(False)
+            frame, row = frame.filter(chosen), row[chosen.to_numpy()]
+        inspection = Inspection(row)
+        batch = self._read(frame, inspection)
+        if inspection.problems:
+            # Reading again keeps the labels of invalid rows out of the action set.
+            valid = ~inspection.invalid
+            batch = self._read(frame.filter(valid), second := Inspection(row[valid]))
+            inspection.filled = second.filled
+        return (replace(batch, propensity=self.derive(batch)) if self.derive and len(batch) else batch), inspection
+
+    def _read(self, frame: pl.DataFrame, inspection: Inspection) -> Batch:
+        roles = self.roles
+        for column in unique([roles.id, roles.time, roles.unit, roles.position]):
+            inspection.flag(frame[column], missing(frame[column]), "is missing")
+        weight = None
+        if roles.sample_weight:
+            weight = _finite(column_ := frame[roles.sample_weight], inspection)
+            inspection.flag(column_, weight <= 0, "is not above 0")
+        batch = self._full_information(frame, inspection) if self.rewards else self._feedback(frame, inspection)
+        return replace(batch, unit=roles.unit, sample_weight=weight)
+
+    def _full_information(self, frame: pl.DataFrame, inspection: Inspection) -> Batch:
+        actions = Actions.of((), self.rewards)
+        columns = sorted(self.rewards.items(), key=lambda item: actions.code(item[0]))
+        rewards = np.column_stack([self._outcome(frame[column], inspection, True) for _, column in columns])
+        first, reward = np.zeros(frame.height, dtype=np.int64), rewards[:, 0]
+        metrics = {self.roles.outcome: reward}
+        return Batch(frame, actions, inspection.row, first, reward, np.ones(frame.height), metrics, rewards=rewards)
+
+    def _feedback(self, frame: pl.DataFrame, inspection: Inspection) -> Batch:
+        roles = self.roles
+        metrics = {
+            name: self._outcome(frame[name], inspection, name == roles.outcome)
+            for name in (roles.outcome, *roles.metric_columns)
+        }
+        logged, point, available = frame[str(roles.action)], None, None
+        if isinstance(actions := self.actions, Cells):
+            point = _finite(logged, inspection)
+            inspection.flag(logged, (point < actions.low) | (point > actions.high), "is outside --action-range")
+            action = actions.locate(np.nan_to_num(point))
+        else:
+            inspection.flag(logged, missing(logged), "is missing")
+            offers = _offers(frame[roles.available]) if roles.available else None
+            actions = actions or self._actions_of(logged, offers)
+            action = actions.encode(logged)[0]
+            if offers is not None:
+                available = _availability(offers, actions)
+                absent = ~_at(available, action) & (action != UNKNOWN)
+                inspection.flag(offers, absent, "does not list the logged action")
+        logging = self._logging(frame, actions, inspection) if self.logging else None
+        propensity = self._propensity(frame, inspection, None if logging is None else _at(logging, action))
+        propensity = propensity * actions.width if isinstance(actions, Cells) else propensity
+        extras: dict[str, Any] = {"available": available, "logging": logging, "point": point}
+        return Batch(frame, actions, inspection.row, action, metrics[roles.outcome], propensity, metrics, **extras)
+
+    def _actions_of(self, logged: pl.Series, offers: pl.Series | None) -> Actions:
+        offered = [] if offers is None else offers.explode().drop_nulls().unique(maintain_order=True).to_list()
+        return Actions.of(factorise(logged.filter(~missing(logged)))[0], [*offered, *self.declared])
+
+    def _outcome(self, column: pl.Series, inspection: Inspection, is_reward: bool) -> Floats:
+        values = _finite(column, inspection, self.roles.missing_reward, FILL)
+        if is_reward and self.roles.reward_range:
+            low, high = self.roles.reward_range
+            inspection.flag(column, (values < low) | (values > high), "is outside --reward-range", "Widen the range.")
+        return values
+
+    def _logging(self, frame: pl.DataFrame, actions: Actions, inspection: Inspection) -> Floats:
+        logging = np.zeros((frame.height, len(actions)))
+        for label, column in self.logging.items():
+            logging[:, actions.code(label)] = _finite(frame[column], inspection)
+        total = logging.sum(axis=1)
+        wrong = (np.abs(total - 1) > ROUNDING + 1e-9) | (logging < 0).any(axis=1)
+        inspection.flag(pl.Series(f"{self.roles.logging}*", total), wrong, "is not probabilities that sum to 1")
+        return logging
+
+    def _propensity(self, frame: pl.DataFrame, inspection: Inspection, listed: Floats | None) -> Floats:
+        if self.propensity_rule:
+            column = self.propensity_rule(frame).alias("--propensity")
+        elif self.roles.propensity_column:
+            column = frame[self.roles.propensity_column]
+        elif listed is not None:
+            column = pl.Series(f"{self.roles.logging}*", listed)
+        else:
+            return np.ones(frame.height)
+        values = _finite(column, inspection)
+        impossible = "An action that was taken had a probability above 0. " + DROP
+        inspection.flag(column, values < LEAST_PROPENSITY, "is 0 or negative", impossible)
+        if not self.roles.action_range:
+            percent = (
+                f"If it is in percent, use --propensity 'sql:\"{column.name}\" / 100'; if a density, --action-range."
+            )
+            inspection.flag(column, values > 1 + 1e-6, "is above 1", percent)
+        if listed is not None:
+            inspection.flag(column, np.abs(values - listed) > ROUNDING, "disagrees with the --logging columns")
+        return values
+
+
+def _finite(column: pl.Series, inspection: Inspection, fill: float | None = None, remedy: str = DROP) -> Floats:
+    """The column's numbers. Any other value is flagged and becomes NaN, so no later test flags it again."""
+    values = numbers(column)
+    if not len(values) or -LARGEST_NUMBER <= values.min() <= values.max() <= LARGEST_NUMBER:
+        return values
+    absent, huge = missing(column), np.abs(values) > LARGEST_NUMBER
+    inspection.flag(column, np.isnan(values) & ~absent, "is not a number")
+    inspection.flag(column, huge, f"is infinite or beyond {LARGEST_NUMBER:g}")
+    values = np.where(huge, np.nan, values)
+    if fill is None:
+        inspection.flag(column, absent, "is missing", remedy)
+        return values
+    inspection.filled[column.name] = int(absent.sum())
+    return np.where(absent, fill, values)
+
+
+def _offers(column: pl.Series) -> pl.Series:
+    """The actions on offer, as lists. Text may spell them A|B, A;B, A,B or ["A", "B"]."""
+    if isinstance(column.dtype, pl.List):
+        return column
+    if isinstance(column.dtype, pl.Array):
+        return column.arr.to_list()
+    if not (is_text(column) or column.dtype.is_integer()):
+        raise InputError(f"--available needs a list of actions in each row, but {column.name!r} holds {column.dtype}.")
+    words = column.cast(pl.String).str.extract_all(r"""[^\s\[\]{},;|'"]([^\[\]{},;|'"]*[^\s\[\]{},;|'"])?""")
+    return words.alias(column.name)
+
+
+def _availability(offers: pl.Series, actions: Actions) -> Bools:
+    pairs = offers.to_frame("action").with_row_index("row").explode("action").drop_nulls()
+    # One spare column takes the labels that only invalid rows hold.
+    available = np.zeros((len(offers), len(actions) + 1), dtype=bool)
+    available[pairs["row"].to_numpy(), actions.encode(pairs["action"])[0]] = True
+    return available[:, :-1]
+
+
+def _at(table: Any, action: Ints) -> Any:
+    return table[np.arange(len(action)), action] if table.size else np.zeros(len(action), dtype=table.dtype)

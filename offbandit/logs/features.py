@@ -1,0 +1,152 @@
+"""Turn context columns of any type into numbers that a model can read."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Floats
+from offbandit.errors import InputError
+from offbandit.logs.columns import is_text, numbers
+from offbandit.logs.roles import MOST_FEATURES
+
+MOST_LEVELS = 250  # histogram boosting takes 255
+MOST_NESTING = 16
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One scalar of the context. Its fields are plain data, so that a policy file can hold it."""
+
+    column: str
+    path: tuple[str | int, ...]  # the way to it through structs and lists
+    kind: Literal["number", "boolean", "date", "category"]  # dates and times count seconds from 1970, in UTC
+    levels: tuple[str, ...] = ()  # a category's commonest values; any other counts as missing
+    centre: float = 0.0
+    spread: float = 1.0
+    gaps: bool = False  # some values were missing in fitting
+
+    @property
+    def name(self) -> str:
+        return self.column + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
+
+    def values(self, frame: pl.DataFrame) -> Floats:
+        """Numbers, or places in `levels`; NaN where missing or infinite."""
+        values = self.raw(frame)
+        if self.kind == "category":
+            places = np.arange(len(self.levels), dtype=np.float64)
+            return (
+                level_text(values).replace_strict(self.levels, places, default=None, return_dtype=pl.Float64).to_numpy()
+            )
+        floats = _seconds(values) if values.dtype.is_temporal() else numbers(values)
+        if is_text(values) and np.isnan(floats).sum() > values.null_count():
+            raise InputError(f"Feature {self.name!r} should hold {self.kind}s, but it holds other text.")
+        return floats if np.isfinite(floats).all() else np.where(np.isinf(floats), np.nan, floats)
+
+    def raw(self, frame: pl.DataFrame) -> pl.Series:
+        values = frame[self.column]
+        for step in self.path:
+            values = _inner(values, step, self.name)
+        return values
+
+
+@dataclass(frozen=True)
+class Encoder:
+    features: tuple[Feature, ...]
+
+    @classmethod
+    def fit(
+        cls, frame: pl.DataFrame, columns: Sequence[str], categorical: Collection[str] = (), levels: int = MOST_LEVELS
+    ) -> "Encoder":
+        features = []
+        for column in columns:
+            for path, values in _leaves(frame[column], ()):
+                features.append(_fitted(frame, Feature(column, path, _kind(values, column in categorical)), levels))
+                if len(features) > MOST_FEATURES:
+                    raise InputError(f"The context has more than {MOST_FEATURES:,} values in a row. Name fewer.")
+        return cls(tuple(features))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(feature.column for feature in self.features))
+
+    @property
+    def is_category(self) -> list[bool]:
+        return [feature.kind == "category" for feature in self.features]
+
+    def codes(self, frame: pl.DataFrame) -> Floats:
+        """(rows, features), for trees: see `Feature.values`. Each column is contiguous."""
+        codes = np.empty((frame.height, len(self.features)), order="F")
+        for place, feature in enumerate(self.features):
+            codes[:, place] = feature.values(frame)
+        return codes
+
+    def dense(self, codes: Floats) -> Floats:
+        """For linear models: numbers standardised, missing ones at the mean and flagged, categories one-hot."""
+        columns = [np.empty((len(codes), 0))]
+        for feature, values in zip(self.features, codes.T[:, :, None], strict=True):
+            if feature.kind == "category":
+                columns.append(values == np.arange(len(feature.levels)))
+            else:
+                columns.append(np.where(np.isnan(values), 0.0, (values - feature.centre) / feature.spread))
+                columns += [np.isnan(values)] if feature.gaps else []
+        return np.hstack(columns)
+
+
+def level_text(values: pl.Series) -> pl.Series:
+    """A category's values as text. Whole numbers read alike whether stored as integers or floats."""
+    if values.dtype.is_float():
+        return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return values.cast(pl.String)
+
+
+def _kind(values: pl.Series, declared_category: bool) -> Literal["number", "boolean", "date", "category"]:
+    if values.dtype in (pl.Binary, pl.Object):
+        raise InputError(f"Feature {values.name!r} holds {values.dtype}, which no model can read. Leave it out.")
+    if declared_category or is_text(values):
+        return "category"
+    return "boolean" if values.dtype == pl.Boolean else "date" if values.dtype in (pl.Date, pl.Datetime) else "number"
+
+
+def _fitted(frame: pl.DataFrame, feature: Feature, levels: int) -> Feature:
+    if feature.kind == "category":
+        counts = level_text(feature.raw(frame)).drop_nulls().alias("level").value_counts()
+        commonest = counts.sort("count", "level", descending=[True, False])["level"].head(levels)
+        return replace(feature, levels=tuple(commonest.sort()))
+    values = feature.values(frame)
+    present = values[~np.isnan(values)]
+    centre, spread = (float(present.mean()), float(present.std())) if len(present) else (0.0, 0.0)
+    return replace(feature, centre=centre, spread=spread or 1.0, gaps=len(present) < len(values))
+
+
+def _seconds(values: pl.Series) -> Floats:
+    if values.dtype == pl.Duration:
+        return numbers(values.dt.total_microseconds()) / 1e6
+    return numbers(values.to_physical()) / 1e9 if values.dtype == pl.Time else numbers(values.dt.epoch("us")) / 1e6
+
+
+def _leaves(values: pl.Series, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], pl.Series]]:
+    if len(path) > MOST_NESTING:
+        raise InputError(f"A context is nested more than {MOST_NESTING} deep. Flatten it.")
+    steps: Sequence[str | int]
+    if isinstance(values.dtype, pl.Struct):
+        steps = values.struct.fields
+    elif isinstance(values.dtype, pl.Array):
+        steps = range(values.dtype.size)
+    elif isinstance(values.dtype, pl.List):
+        steps = range(int(values.list.len().fill_null(0).to_numpy().max(initial=0)))
+    else:
+        yield path, values
+        return
+    for step in steps:
+        yield from _leaves(_inner(values, step, values.name), (*path, step))
+
+
+def _inner(values: pl.Series, step: str | int, name: str) -> pl.Series:
+    if isinstance(step, str) and isinstance(values.dtype, pl.Struct) and step in values.struct.fields:
+        return values.struct.field(step)
+    if isinstance(step, int) and isinstance(values.dtype, pl.List | pl.Array):
+        return (values.list if isinstance(values.dtype, pl.List) else values.arr).get(step, null_on_oob=True)
+    raise InputError(f"Feature {name!r} is not in this table: its column holds {values.dtype}.")

@@ -1,0 +1,35 @@
+"""Hashes that never change between runs, machines or library versions. Folds and splits rest on them."""
+
+import zlib
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Floats, Hashes
+
+
+def mix(keys: Hashes) -> Hashes:
+    """Scramble 64-bit keys, with the SplitMix64 finaliser."""
+    keys = keys + np.uint64(0x9E3779B97F4A7C15)
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> np.uint64(31))
+
+
+def uniform(keys: Hashes, seed: int, purpose: str) -> Floats:
+    """A number in [0, 1) for each key. Other seeds and purposes give independent numbers."""
+    salt = mix(np.array([zlib.crc32(f"{purpose} {seed}".encode())], dtype=np.uint64))
+    return (mix(keys ^ salt) >> np.uint64(11)).view(np.int64).astype(np.float64) * 2.0**-53
+
+
+def hash_values(values: pl.Series) -> Hashes:
+    """Equal values get equal hashes, whatever their width or encoding."""
+    if values.dtype.is_integer():
+        return mix(values.fill_null(-(2**7)).to_numpy().astype(np.uint64))
+    text = values.cast(pl.String).fill_null("") + "."  # never empty, which reduceat cannot take
+    lengths = text.str.len_bytes().to_numpy().astype(np.int64)
+    starts = np.cumsum(lengths) - lengths
+    letters = np.frombuffer(text.str.join("").item().encode(), dtype=np.uint8)
+    places = np.arange(len(letters)) - np.repeat(starts, lengths)
+    factors = mix(np.arange(lengths.max(initial=0), dtype=np.uint64))
+    return mix(np.add.reduceat(factors[places] * letters, starts))

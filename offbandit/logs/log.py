@@ -1,0 +1,262 @@
+"""A log: a source with its roles, read as often as needed as a stream of checked batches."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property, reduce
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Bools, Ints
+from offbandit.engine import Engine
+from offbandit.errors import InputError, listing
+from offbandit.findings import Notice
+from offbandit.logs import propensity, regroup
+from offbandit.logs.actions import Actions, Cells
+from offbandit.logs.batch import Batch
+from offbandit.logs.boundary import Boundary
+from offbandit.logs.hashing import uniform
+from offbandit.logs.outcomes import Outcome
+from offbandit.logs.profile import Profile
+from offbandit.logs.roles import DERIVED_PROPENSITIES, Roles, unique
+from offbandit.logs.sources.table import Source, Table
+from offbandit.logs.survey import Survey
+
+Part = TypeVar("Part")
+
+MOST_CELLS = 1_000
+_BATCH_CELLS = 1 << 21  # of a rows-by-actions array
+_SAMPLE_CELLS = 1 << 24
+
+
+class Log:
+    """Made by `read_log`. Nothing is read until something is asked, and only the columns in use."""
+
+    def __init__(self, source: Source, given: Roles, engine: Engine) -> None:
+        self.source, self.given, self.engine = source, given, engine
+        self.columns = source.columns
+        self.roles = given.resolved(self.columns)
+        self._raw = Boundary.of(self.roles, self.columns)
+        self._table: Table | None = None
+        self._filters: tuple[Callable[[Batch], Bools], ...] = ()
+        self._filter_columns: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Log {self.source.name!r}: {self.rows:,} rows, {len(self.actions):,} actions>"
+
+    @property
+    def profile(self) -> Profile:
+        """Of the whole log, even after `keep`."""
+        return self._surveyed[1]
+
+    @property
+    def rows(self) -> int:
+        return self.profile.rows
+
+    @property
+    def actions(self) -> Actions:
+        return self.profile.actions
+
+    @property
+    def reward(self) -> Outcome:
+        return self.profile.outcomes[self.roles.outcome]
+
+    @property
+    def notices(self) -> list[Notice]:
+        """What was skipped, dropped, filled or assumed in reading."""
+        return [*self.profile.notices, *self.source.notices]
+
+    @property
+    def where_columns(self) -> tuple[str, ...]:
+        return self._raw.where.columns if self._raw.where else ()
+
+    def require_features(self, needer: str) -> None:
+        if not self.roles.features:
+            raise InputError(
+                f"{needer} needs the context. Name it with --features, choosing only columns known before the action. "
+                f"Candidates: {listing(self.roles.candidates(self.columns), 30) or 'none'}."
+            )
+
+    def table(self, columns: Iterable[str] = ()) -> Table:
+        """The raw table, holding at least these columns. Ask for all at once, and text is parsed only once."""
+        wanted = unique([*self._raw.columns, *self._filter_columns, *columns])
+        if self._table is None or not set(wanted) <= self._table.schema.keys():
+            roles = self.roles
+            estimated_from = roles.context if roles.propensity == "estimate" else ()
+            loaded = unique([*(self._table.schema if self._table else ()), *wanted, *estimated_from])
+            action = None if roles.action_range else roles.action
+            self._table = self.source.load(loaded, unique([action, roles.id, roles.unit, *roles.categories]))
+        return self._table
+
+    def fold(
+        self,
+        summarise: Callable[[Batch], Part],
+        merge: Callable[[Part, Part], Part] = add,
+        *,
+        columns: Iterable[str] = (),
+        wide: bool = False,
+        stage: str = "Reading",
+    ) -> Part:
+        """Summarise each batch, on all cores or the cluster, and merge the summaries in the log's order.
+
+        `columns` are read beside the roles' own. `wide` keeps batches small enough for rows-by-actions arrays.
+        Both functions may travel to a cluster, so they must not hold the log.
+        """
+        table, names, batches = self._plan(columns, wide)
+
+        def merged(first: Part | None, second: Part | None) -> Part | None:
+            return second if first is None else first if second is None else merge(first, second)
+
+        def work(frame: pl.DataFrame, row: Ints) -> Part | None:
+            return reduce(merged, map(summarise, batches(frame, row)), None)
+
+        whole = table.fold(names, work, merged, self.engine, stage)
+        if whole is None:
+            raise InputError(f"No rows of {self.source.name} are left for this step. Use a longer log.")
+        return whole
+
+    def batches(self, columns: Iterable[str] = (), *, wide: bool = False) -> Iterator[Batch]:
+        """The batches one by one, in order. None is empty."""
+        table, names, batches = self._plan(columns, wide)
+        return (batch for frame, row in table.frames(names) for batch in batches(frame, row))
+
+    def sample(self, size: int, columns: Iterable[str] = (), seed: int = 0) -> Batch:
+        """About `size` rows from all over the log, or all if it has no more. Very wide rows make it smaller."""
+        table, names, _ = self._plan(columns := tuple(columns), False)
+        width = table.width(names) + (len(self.actions) if self._has_matrices else 0)
+        share = min(size, max(_SAMPLE_CELLS // width, size // 10)) / self.rows
+
+        def chosen(batch: Batch) -> list[Batch]:
+            return [batch if share >= 1 else batch.take(uniform(batch.row.view(np.uint64), seed, "sample") < share)]
+
+        return Batch.concat(self.fold(chosen, columns=columns, stage="Sampling"))
+
+    def keep(self, chosen: Callable[[Batch], Bools], columns: Iterable[str] = ()) -> "Log":
+        """Part of this log, chosen without regard to action or reward, by a function that reads these columns."""
+        self.table(columns := tuple(columns))
+        part = self._copy()
+        part._filters, part._filter_columns = (*self._filters, chosen), unique([*self._filter_columns, *columns])
+        return part
+
+    def by_unit(self, columns: Iterable[str] = ()) -> "Log":
+        """This log with each unit's rows side by side in one batch. Name every column that will be read."""
+        return self._regrouped(regroup.by_unit, self.roles.unit, columns)
+
+    def by_time(self, columns: Iterable[str] = ()) -> "Log":
+        """This log in --time order, ties as they were. Name every column that will be read."""
+        return self._regrouped(regroup.by_time, self.roles.time, columns)
+
+    def with_options(self, engine: Engine, **options: Any) -> "Log":
+        """The same source under further roles. It is surveyed again only if they change the batches."""
+        log = Log(self.source, self.given.updated(**options), engine)
+        harmless = ["model", "min_propensity", "max_weight", "max_rate", "lipschitz"]
+        harmless += [] if self.roles.propensity == "estimate" else ["features"]
+        if replace(log.roles, **{role: getattr(self.roles, role) for role in harmless}) == self.roles:
+            log.__dict__ = self.__dict__ | {"given": log.given, "roles": log.roles, "engine": engine}
+        return log
+
+    @cached_property
+    def survey(self) -> Survey:
+        """The first pass. It lists invalid values without refusing them."""
+        return self._survey(self._raw)
+
+    @cached_property
+    def _surveyed(self) -> tuple[Boundary, Profile]:
+        self._refuse_unusable(survey := self.survey)
+        roles = self.roles
+        actions = self._cells(survey.rows) or Actions.of(survey.labels.values(), self._raw.declared)
+        boundary = replace(self._raw, actions=actions)
+        if roles.action_range:
+            survey = self._survey(boundary)
+        profile = Profile.of(survey, actions, roles)
+        if roles.propensity not in DERIVED_PROPENSITIES:
+            return boundary, profile
+        provisional = copy.copy(self)
+        provisional.__dict__["_surveyed"] = boundary, profile
+        boundary, notices = propensity.derived(boundary, profile, provisional.sample, self.require_features)
+        profile = Profile.of(self._survey(boundary), actions, roles)
+        return boundary, replace(profile, notices=profile.notices + notices)
+
+    def _survey(self, boundary: Boundary) -> Survey:
+        def work(frame: pl.DataFrame, row: Ints) -> Survey:
+            return reduce(add, (Survey.of(*boundary.admit(*part)) for part in _cut(frame, row, step)))
+
+        step = _BATCH_CELLS // 256 if self._has_matrices else None
+        table = self.table(boundary.columns)
+        if not table.rows:
+            raise InputError(f"{self.source.name} has no rows.")
+        return table.fold(boundary.columns, work, Survey.__add__, self.engine, "Checking")
+
+    def _refuse_unusable(self, survey: Survey) -> None:
+        if survey.problems and not (self.roles.drop_invalid and survey.rows):
+            raise InputError("\n".join(problem.describe(self.source.place) for problem in survey.problems))
+        if not survey.rows:
+            raise InputError(f"No row of {self.source.name} meets --where {self.roles.where}.")
+        for problem in survey.problems:
+            seen = survey.extents.get(problem.column)
+            if seen and seen.low == seen.high != 0 and problem.cause == "is missing":
+                raise InputError(
+                    f"Column {problem.column!r} is either {seen.low:g} or missing, so --drop-invalid would keep only "
+                    "the rows that paid. Use --missing-reward 0."
+                )
+
+    def _cells(self, rows: int) -> Cells | None:
+        """By default as many cells as balance a Lipschitz bias against the noise: (n / ln n)^⅓."""
+        if not self.roles.action_range:
+            return None
+        (low, high), bandwidth = self.roles.action_range, self.roles.bandwidth
+        count = (high - low) / (2 * bandwidth) if bandwidth else (rows / math.log(rows + 2)) ** (1 / 3)
+        return Cells.over(low, high, min(max(round(count), 1), MOST_CELLS), bandwidth)
+
+    @property
+    def _has_matrices(self) -> bool:
+        return any(role is not None for role in (self.roles.available, self.roles.logging, self.roles.rewards))
+
+    def _plan(
+        self, columns: Iterable[str], wide: bool
+    ) -> tuple[Table, tuple[str, ...], Callable[[pl.DataFrame, Ints], Iterator[Batch]]]:
+        """The table, the columns to read from it, and the function from its frames to batches."""
+        table = self.table(columns := tuple(columns))
+        boundary, filters = self._surveyed[0], self._filters
+        step = max(_BATCH_CELLS // len(self.actions), 64) if wide or self._has_matrices else None
+
+        def batches(frame: pl.DataFrame, row: Ints) -> Iterator[Batch]:
+            for part in _cut(frame, row, step, boundary.roles.unit if whole_units else None):
+                batch = boundary.admit(*part)[0]
+                for chosen in filters:
+                    batch = batch.take(chosen(batch)) if len(batch) else batch
+                if len(batch):
+                    yield batch
+
+        whole_units = table.sorted_by is not None and table.sorted_by == self.roles.unit
+        return table, unique([*boundary.columns, *self._filter_columns, *columns]), batches
+
+    def _regrouped(self, arrange: Callable[[Table, str], Table], key: str | None, columns: Iterable[str]) -> "Log":
+        if key is None:
+            return self
+        table, names, _ = self._plan(columns, False)
+        log = self._copy()
+        log._table = arrange(table.only(names), key)
+        return log
+
+    def _copy(self) -> "Log":
+        log = copy.copy(self)
+        log.__dict__["_surveyed"] = self._surveyed
+        return log
+
+
+def _cut(
+    frame: pl.DataFrame, row: Ints, step: int | None, unit: str | None = None
+) -> Iterator[tuple[pl.DataFrame, Ints]]:
+    """Slices of `step` rows, each stretched to the end of its last unit."""
+    runs = frame[unit].rle_id().to_numpy() if unit and step else None
+    start = 0
+    while start < frame.height:
+        end = min(start + (step or frame.height), frame.height)
+        end = end if runs is None else int(runs.searchsorted(runs[end - 1], side="right"))
+        yield frame[start:end], row[start:end]
+        start = end

@@ -1,0 +1,68 @@
+"""Values that cannot be used: what is wrong, where, and what to do about it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Bools, Ints
+from offbandit.errors import counted
+
+MOST_PLACES = 1_000
+DROP = "Correct the log, or leave such rows out with --drop-invalid."
+FILL = "If no value means no reward, as after a left join of clicks, use --missing-reward 0. " + DROP
+
+
+@dataclass(frozen=True)
+class Problem:
+    column: str
+    cause: str  # completes "Column 'x' ..."
+    remedy: str
+    count: int
+    examples: tuple[tuple[int, str], ...]  # the first (row, value) pairs
+
+    def describe(self, place: Callable[[int], str]) -> str:
+        row, value = self.examples[0]
+        shown = f" ({value})" if value else ""
+        return (
+            f"Column {self.column!r} {self.cause} in {counted(self.count, 'row')}, first at {place(row)}{shown}.\n"
+            f"  {self.remedy}"
+        )
+
+
+class Inspection:
+    """Collects the problems of one frame."""
+
+    def __init__(self, row: Ints) -> None:
+        self.row = row
+        self.problems: list[Problem] = []
+        self.invalid = np.zeros(len(row), dtype=bool)
+        self.filled: dict[str, int] = {}
+
+    def flag(self, values: pl.Series, wrong: Bools, cause: str, remedy: str = DROP) -> None:
+        if wrong.any():
+            places = np.flatnonzero(wrong)
+            shown = [_shown(value) for value in values.gather(places[:MOST_PLACES]).to_list()]
+            examples = tuple(zip(self.row[places[:MOST_PLACES]].tolist(), shown, strict=True))
+            self.problems.append(Problem(values.name, cause, remedy, len(places), examples))
+            self.invalid |= wrong
+
+
+def pool(problems: Iterable[Problem]) -> tuple[Problem, ...]:
+    """One problem for each column and cause."""
+    pooled: dict[tuple[str, str], Problem] = {}
+    for problem in problems:
+        earlier = pooled.get(key := (problem.column, problem.cause), replace(problem, count=0, examples=()))
+        examples = (earlier.examples + problem.examples)[:MOST_PLACES]
+        pooled[key] = replace(earlier, count=earlier.count + problem.count, examples=examples)
+    return tuple(pooled.values())
+
+
+def missing(values: pl.Series) -> Bools:
+    absent = values.is_nan().fill_null(True) if values.dtype.is_float() else values.is_null()
+    return absent.to_numpy() if absent.any() else np.zeros(len(values), dtype=bool)
+
+
+def _shown(value: object) -> str:
+    return "" if value is None else repr(value)[:60]

@@ -1,0 +1,78 @@
+"""What the survey established about a whole log."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Floats, largest_by, total_by
+from offbandit.errors import counted, listing
+from offbandit.findings import Notice
+from offbandit.logs.actions import Actions
+from offbandit.logs.outcomes import Outcome
+from offbandit.logs.roles import Roles
+from offbandit.logs.survey import Survey, pooled_propensities
+
+
+@dataclass(frozen=True)
+class Profile:
+    rows: int
+    actions: Actions
+    outcomes: dict[str, Outcome]  # the reward first
+    # One row for each action (by its code) and narrow bin of the propensity p:
+    # `weight` of the rows, `total` = Σp, `inverse` = Σ1/p, and the `least` and `most` p.
+    propensities: pl.DataFrame
+    offered: Floats  # the weight of the rows that offer each action
+    dependence: float  # a bound on the weight of any one independent observation
+    notices: tuple[Notice, ...]
+
+    @classmethod
+    def of(cls, survey: Survey, actions: Actions, roles: Roles) -> "Profile":
+        table = pooled_propensities(survey.propensities)
+        table = table.with_columns(action=actions.encode(table["action"])[0])
+        weight = float(table["weight"].to_numpy().sum())
+        offered = np.zeros(len(actions)) if roles.available else np.full(len(actions), weight)
+        for label, offers in survey.offered.items():
+            offered[actions.code(label)] += offers
+        directions = {roles.outcome: bool(roles.cost)}
+        directions |= {metric.removesuffix(":min"): metric.endswith(":min") for metric in roles.metrics}
+        outcomes = {
+            name: Outcome.of(name, lower, survey.extents[name], roles.reward_range if place == 0 else None)
+            for place, (name, lower) in enumerate(directions.items())
+        }
+        dependence = max(survey.heaviest_row, float(np.max(survey.unit_sizes)))
+        return cls(survey.rows, actions, outcomes, table, offered, dependence, _repairs(survey, roles))
+
+    def by_action(self, column: str) -> Floats:
+        """The sum of a column of `propensities` for each action."""
+        table = self.propensities
+        return total_by(table["action"].to_numpy(), table[column].to_numpy(), len(self.actions))
+
+    @cached_property
+    def counts(self) -> Floats:
+        return self.by_action("weight")
+
+    @cached_property
+    def propensity_ranges(self) -> tuple[Floats, Floats]:
+        """The least and most propensity of each action; ∞ and −∞ for one that was never logged."""
+        action, least, most = (self.propensities[name].to_numpy() for name in ("action", "least", "most"))
+        return -largest_by(action, -least, len(self.actions)), largest_by(action, most, len(self.actions))
+
+    @cached_property
+    def least_propensity(self) -> float:
+        """The least that the log shows. The logger may have had smaller ones for actions that it did not take."""
+        return float(self.propensity_ranges[0].min())
+
+
+def _repairs(survey: Survey, roles: Roles) -> tuple[Notice, ...]:
+    notices = [
+        Notice("filled", f"Filled {counted(count, 'missing value')} of {column!r} with {roles.missing_reward:g}.")
+        for column, count in survey.filled.items()
+        if count
+    ]
+    if survey.dropped:
+        causes = listing(f"{problem.column!r} {problem.cause} in {problem.count:,}" for problem in survey.problems)
+        bias = "If that depends on the action or the reward, the results are biased."
+        notices.append(Notice("dropped", f"Dropped {counted(survey.dropped, 'invalid row')}: {causes}. {bias}"))
+    return tuple(notices)

@@ -1,0 +1,230 @@
+"""What each column of a log means, and the facts that the user declares about it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from offbandit.errors import InputError, listing
+from offbandit.logs.columns import find_column, prefixed_columns, require_column
+from offbandit.logs.sql import Rule
+
+DERIVED_PROPENSITIES = ("uniform", "shares", "estimate")
+MOST_FEATURES = 20_000
+
+_LISTS = ("actions", "features", "categorical", "metrics")
+_PLAIN_COLUMNS = ("id", "time", "unit", "available", "position", "sample_weight")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The options of `read_log`. Each is the command-line option of the same name."""
+
+    action: str | None = None
+    reward: str | None = None
+    cost: str | None = None
+    propensity: str | None = None
+    metrics: tuple[str, ...] = ()
+    rewards: str | None = None
+    actions: tuple[Any, ...] = ()
+    where: str | None = None
+    missing_reward: float | None = None
+    drop_invalid: bool = False
+    features: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    model: Any = None
+    logging: str | None = None
+    min_propensity: float | None = None
+    max_weight: float | None = None
+    max_rate: float | None = None
+    reward_range: tuple[float, float] | None = None
+    id: str | None = None
+    time: str | None = None
+    unit: str | None = None
+    available: str | None = None
+    position: str | None = None
+    sample_weight: str | None = None
+    action_range: tuple[float, float] | None = None
+    bandwidth: float | None = None
+    lipschitz: float | None = None
+
+    def updated(self, **options: Any) -> "Roles":
+        """These roles with the given ones on top. An option left empty changes nothing."""
+        known = [field.name for field in fields(self)]
+        if unknown := options.keys() - known:
+            raise InputError(f"Unknown option {listing(sorted(unknown))}. A log takes: {listing(known, 99)}.")
+        given: dict[str, Any] = {name: _as_tuple(value) if name in _LISTS else value for name, value in options.items()}
+        given = {name: value for name, value in given.items() if not _is_empty(value)}
+        if "reward" in given or "cost" in given:
+            given = {"reward": None, "cost": None} | given
+        return replace(self, **given)
+
+    def resolved(self, columns: Sequence[str]) -> "Roles":
+        """Fill in the defaults, and spell every column as the log does."""
+        self._check_facts()
+        named: dict[str, Any] = {
+            role: require_column(name, columns, option(role))
+            for role in _PLAIN_COLUMNS
+            if (name := getattr(self, role))
+        }
+        roles = replace(self, **named)
+        roles = roles._with_feedback(columns) if self.rewards is None else roles
+        roles = replace(roles, metrics=roles._metrics(columns))
+        if self.where:
+            roles.refuse_outcomes(Rule.parse(self.where, columns, "--where").columns, columns, "--where")
+        return roles._with_features(columns)
+
+    @property
+    def outcome(self) -> str:
+        """The name of the reward or cost."""
+        return self.reward or self.cost or "reward"
+
+    @property
+    def metric_columns(self) -> list[str]:
+        return [metric.removesuffix(":min") for metric in self.metrics]
+
+    @property
+    def propensity_column(self) -> str | None:
+        derived = self.propensity in DERIVED_PROPENSITIES or (self.propensity or "").startswith("sql:")
+        return None if derived else self.propensity
+
+    @property
+    def context(self) -> tuple[str, ...]:
+        """What a model may read: the features, and the display slot."""
+        return unique([*self.features, self.position])
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        return unique([*self.categorical, self.position])
+
+    def labelled_columns(self, prefix: str, columns: Sequence[str], what: str) -> dict[str, str]:
+        """The columns named prefix + action label, by label. Columns with another role are passed over."""
+        taken = {self.action, self.reward, self.cost, self.propensity, *self.metric_columns, *self.features}
+        taken |= {getattr(self, role) for role in _PLAIN_COLUMNS}
+        return prefixed_columns(prefix, [column for column in columns if column not in taken], what)
+
+    def after_action(self, columns: Sequence[str]) -> set[str]:
+        """The columns known to be recorded with or after the action."""
+        recorded = [self.action, self.reward, self.cost, self.propensity_column, *self.metric_columns]
+        if self.rewards is not None:
+            recorded += replace(self, features=()).labelled_columns(self.rewards, columns, "--rewards").values()
+        return set(unique(recorded))
+
+    def candidates(self, columns: Sequence[str]) -> list[str]:
+        """The columns that could be features."""
+        taken = self.after_action(columns) | {self.id, self.unit, self.available, self.sample_weight}
+        return [column for column in columns if column and column not in taken]
+
+    def refuse_outcomes(self, read: Iterable[str], columns: Sequence[str], reader: str) -> None:
+        if late := sorted(self.after_action(columns).intersection(read)):
+            raise InputError(
+                f"{reader} reads {listing(map(repr, late))}, which is not known until the action is taken, "
+                "so the results would be biased. Use only context or time."
+            )
+
+    def _check_facts(self) -> None:
+        if self.reward and self.cost:
+            raise InputError("Give --reward or --cost, not both.")
+        for role in ("reward_range", "action_range"):
+            ends = getattr(self, role)
+            if ends is not None and not (len(ends) == 2 and -math.inf < ends[0] < ends[1] < math.inf):
+                raise InputError(f"{option(role)} needs two finite numbers, the lower first; got {listing(ends)}.")
+        limits = {"min_propensity": (1e-300, math.inf if self.action_range else 1), "max_weight": (1, math.inf)}
+        limits |= {"bandwidth": (1e-300, math.inf), "lipschitz": (0, math.inf)}
+        limits |= {"max_rate": (-math.inf, math.inf), "missing_reward": (-math.inf, math.inf)}
+        for role, (least, most) in limits.items():
+            value = getattr(self, role)
+            if value is not None and not (math.isfinite(value) and least <= value <= most):
+                wanted = "above 0" if 0 < least < 1 else f"from {least:g}"
+                raise InputError(f"{option(role)} is {value:g}. It must be finite, {wanted} and at most {most:g}.")
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
+        clashes = {
+            "action_range": ("available", "logging", "actions", "rewards"),
+            "rewards": ("propensity", "logging", "reward", "cost", "metrics", "available"),
+        }
+        for role, others in clashes.items():
+            for other in others:
+                if getattr(self, role) is not None and not _is_empty(getattr(self, other)):
+                    raise InputError(f"{option(role)} cannot be combined with {option(other)}. Leave one out.")
+        if self.bandwidth and not self.action_range:
+            raise InputError("--bandwidth is for actions that are real numbers. Give --action-range LO HI too.")
+        if self.propensity == "shares" and self.available:
+            raise InputError(
+                "--propensity shares cannot be combined with --available: an action's share depends on what it was "
+                "offered beside. Use --propensity uniform, or a column."
+            )
+
+    def _with_feedback(self, columns: Sequence[str]) -> "Roles":
+        def column(given: str | None, role: str) -> str:
+            default = find_column(role, columns) or find_column(role[0], columns) or role
+            return require_column(given or default, columns, option(role))
+
+        outcome = {"cost": column(self.cost, "cost")} if self.cost else {"reward": column(self.reward, "reward")}
+        named: dict[str, Any] = outcome | {"action": column(self.action, "action")}
+        if self.propensity_column:
+            named["propensity"] = column(self.propensity, "propensity")
+        elif not self.propensity:
+            named["propensity"] = find_column("propensity", columns) or find_column("p", columns)
+            if not named["propensity"] and self.logging is None:
+                raise InputError(
+                    f"The log has no propensity column. Its columns are: {listing(columns, 30)}.\n"
+                    "Say how actions were chosen, with --propensity and one of:\n"
+                    "  COLUMN     the probability with which the logged action was chosen\n"
+                    "  uniform    every action was equally likely\n"
+                    "  shares     fixed odds that ignored the context, taken from the actions' frequencies\n"
+                    "  sql:EXPR   a rule that gives the probability\n"
+                    "  estimate   fit a model on --features, which must hold all that the logger used"
+                )
+        if len(unique(named.values())) < sum(name is not None for name in named.values()):
+            raise InputError(f"One column cannot have two roles: {listing(f'--{k} {v}' for k, v in named.items())}.")
+        return replace(self, **named)
+
+    def _metrics(self, columns: Sequence[str]) -> tuple[str, ...]:
+        found: dict[str, str] = {}
+        for metric in self.metrics:
+            name = require_column(metric.removesuffix(":min").removesuffix(":max"), columns, "--metric")
+            if name == self.reward and metric.endswith(":min"):
+                raise InputError(f"--metric {metric} contradicts --reward {name}. Use --cost {name}.")
+            if name != self.outcome:
+                found.setdefault(name, f"{name}:min" if metric.endswith(":min") else name)
+        return tuple(found.values())
+
+    def _with_features(self, columns: Sequence[str]) -> "Roles":
+        candidates = self.candidates(columns)
+
+        def matching(patterns: Sequence[str], what: str) -> tuple[str, ...]:
+            found = []
+            for pattern in patterns:
+                wild = pattern not in columns and any(mark in pattern for mark in "*?[")
+                matches = [name for name in candidates if fnmatchcase(name.lower(), pattern.lower())] if wild else []
+                found += matches or [require_column(pattern, columns, what)]
+            self.refuse_outcomes(found, columns, what)
+            return unique(found)
+
+        categorical = matching(self.categorical, "--categorical")
+        default = find_column("context", candidates) or find_column("x", candidates)
+        features = unique([*(matching(self.features, "--features") or [default]), *categorical])
+        if len(features) > MOST_FEATURES:
+            raise InputError(f"{len(features):,} features are named, and the limit is {MOST_FEATURES:,}. Name fewer.")
+        return replace(self, features=features, categorical=categorical)
+
+
+def option(role: str) -> str:
+    return "--metric" if role == "metrics" else "--" + role.replace("_", "-")
+
+
+def unique(names: Iterable[str | None]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for name in names if name is not None))
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, str):
+        return tuple(part.strip() for part in value.split(",") if part.strip())
+    return () if value is None else tuple(value)
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or value is False or (isinstance(value, tuple) and not value)

@@ -1,0 +1,141 @@
+"""What every source gives: a typed table in pieces that can be read independently, and in any process."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import accumulate
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Ints
+from offbandit.engine import CORES, Engine, Threads, progress
+from offbandit.findings import Notice
+
+Part = TypeVar("Part")
+
+ROW = "__offbandit_row__"  # a column of the rows' first places, in pieces that were rearranged
+FRAME_ROWS = 1 << 17
+_FRAME_CELLS = 1 << 21
+_LIST_WIDTH = 64  # a guess, used only to size frames
+
+
+class Piece(Protocol):
+    @property
+    def rows(self) -> int: ...
+
+    def frames(self, columns: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
+        """These columns, in frames of about so many rows. Types may be narrower than the table's."""
+
+
+@dataclass(frozen=True)
+class Table:
+    schema: dict[str, pl.DataType]
+    pieces: Sequence[Piece]
+    sorted_by: str | None = None  # within each piece, which is then read as one frame
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces)
+
+    def only(self, columns: Iterable[str]) -> "Table":
+        return replace(self, schema={name: self.schema[name] for name in columns})
+
+    def width(self, columns: Iterable[str]) -> int:
+        """About how many values a row holds in these columns."""
+        return max(sum(_width(self.schema[name]) for name in columns), 1)
+
+    def frames(self, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, Ints]]:
+        """Each frame in order, with its rows' places."""
+        read = self._reader(columns)
+        return (frame for placed in self._placed() for frame in read(placed))
+
+    def fold(
+        self,
+        columns: Sequence[str],
+        work: Callable[[pl.DataFrame, Ints], Part],
+        merge: Callable[[Part, Part], Part],
+        engine: Engine,
+        stage: str,
+    ) -> Part:
+        """Merge the work on each frame within its piece, then the pieces in order: equal bits on any engine."""
+        read, placed = self._reader(columns), self._placed()
+
+        def in_turn(piece: tuple[Piece, int]) -> Part:
+            return reduce(merge, (work(*frame) for frame in read(piece)))
+
+        def at_once(piece: tuple[Piece, int]) -> Part:
+            return reduce(merge, engine.map(lambda frame: work(*frame), reported(read(piece), piece[1])))
+
+        def reported(frames: Iterator[tuple[pl.DataFrame, Ints]], done: int) -> Iterator[tuple[pl.DataFrame, Ints]]:
+            for frame in frames:
+                progress.get()(stage, done := done + len(frame[1]), total)
+                yield frame
+
+        total = self.rows
+        lopsided = isinstance(engine, Threads) and 4 * CORES * max(piece.rows for piece, _ in placed) > total
+        parts = map(at_once, placed) if lopsided and self._has_long_pieces else engine.map(in_turn, placed)
+        whole = next(parts)
+        for part, (piece, start) in zip(parts, placed[1:], strict=True):
+            whole = merge(whole, part)
+            progress.get()(stage, start + piece.rows, total)
+        progress.get()(stage, total, total)
+        return whole
+
+    @property
+    def _has_long_pieces(self) -> bool:
+        return self.sorted_by is None and self.rows > 3 * FRAME_ROWS * len(self.pieces)
+
+    def _placed(self) -> list[tuple[Piece, int]]:
+        starts = accumulate((piece.rows for piece in self.pieces), initial=0)
+        return [(piece, start) for piece, start in zip(self.pieces, starts, strict=False) if piece.rows]
+
+    def _reader(self, columns: Sequence[str]) -> Callable[[tuple[Piece, int]], Iterator[tuple[pl.DataFrame, Ints]]]:
+        schema, rows = self.only(columns).schema, min(FRAME_ROWS, max(_FRAME_CELLS // self.width(columns), 1024))
+
+        def read(placed: tuple[Piece, int]) -> Iterator[tuple[pl.DataFrame, Ints]]:
+            piece, start = placed
+            for frame in piece.frames(list(schema), rows):
+                row = frame.drop_in_place(ROW).to_numpy() if ROW in frame else np.arange(start, start + frame.height)
+                start += len(row)
+                yield conformed(frame, schema), row
+
+        return read
+
+
+class Source(ABC):
+    """Files or a frame. Opening one reads little more than the names of its columns."""
+
+    name: str
+    columns: list[str]
+    paths: Sequence[str] = ()  # the files read, which no output may overwrite
+    roles: dict[str, Any] = {}  # noqa: RUF012 - those that the format implies or the file stores; never mutated
+    notices: Sequence[Notice] = ()  # what was skipped or assumed; complete after `load`
+
+    @abstractmethod
+    def load(self, columns: Sequence[str], labels: Collection[str] = ()) -> Table:
+        """A table with at least these columns. Those in `labels` name things, and keep their spelling."""
+
+    def place(self, row: int) -> str:
+        """Where a person finds the table's row, counted from 0."""
+        return f"row {row + 1:,}"
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A short digest that changes when the data does."""
+
+
+def conformed(frame: pl.DataFrame, schema: dict[str, pl.DataType]) -> pl.DataFrame:
+    if frame.columns == list(schema) and frame.dtypes == list(schema.values()):
+        return frame
+    return pl.DataFrame([frame[name].cast(dtype) for name, dtype in schema.items()])
+
+
+def _width(dtype: Any) -> int:
+    if isinstance(dtype, pl.Struct):
+        return sum(_width(field.dtype) for field in dtype.fields)
+    if isinstance(dtype, pl.List | pl.Array):
+        return _width(dtype.inner) * (dtype.size if isinstance(dtype, pl.Array) else _LIST_WIDTH)
+    return 1
