@@ -1,0 +1,1 @@
+"""Per-row scores, the mergeable summary, intervals, reward models and diagnostics."""

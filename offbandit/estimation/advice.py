@@ -1,0 +1,80 @@
+"""What to do after an inconclusive result: how many rows would settle it, and what exploring would save."""
+
+import math
+from statistics import NormalDist
+
+from offbandit.estimation.comparison import Comparison
+from offbandit.findings import Record
+
+POWER = 0.8
+MOST_ROWS = 1e13
+_Z_POWER = NormalDist().inv_cdf(POWER)
+
+
+def advise(comparison: Comparison, effect: float | None) -> Record:
+    """For a lift of the given size, or of the estimated one. `rows_needed` is None where no number of rows would do."""
+    scale, policy = comparison.bounds.scale, comparison.policy
+    size = abs(comparison.lift or 0.0) if effect is None else abs(effect / scale.step)
+    rows = float(policy.tally.sums["rows"])
+    blind = policy.weights.unsupported + comparison.baseline.weights.unsupported
+    times = _times_longer(comparison, size, blind)
+    share, trial_rows = _trial(comparison, size, rows)
+    return {
+        "policy": comparison.name,
+        "metric": scale.outcome.name,
+        "estimator": policy.estimator.name,
+        "effect": size * abs(scale.step),
+        "rows_needed": _rounded(times * rows),
+        "unsupported": min(blind, 1.0),
+        "trial_share": share,
+        "trial_rows": _rounded(trial_rows),
+    }
+
+
+def if_unseen_pays_alike(comparison: Comparison) -> tuple[float, float] | None:
+    """The value's interval on that assumption, where it is under half as wide as the one that assumes nothing."""
+    policy, ends = comparison.policy, comparison.value_ends
+    if ends is None or not 0 < policy.weights.mean < 0.995 or comparison.bounds.method.name != "el":
+        return None
+    low, high = comparison.bounds.value(policy.trusting(), comparison.alpha)
+    scale = comparison.bounds.scale
+    return scale.restored((low, high), scale.origin) if 2 * (high - low) < ends[1] - ends[0] else None
+
+
+def _times_longer(comparison: Comparison, size: float, blind: float) -> float:
+    """The factor at which the lift, less its own noise, clears the interval's half-width four times in five."""
+    fixed = blind / 2 + sum(comparison.bias)  # the part of the half-width that more rows do not shrink
+    if size <= max(fixed + blind / 2, 1e-9):
+        return math.inf
+    error, times = comparison.lift_error, 1.0
+    for _ in range(4):
+        readings = comparison.policy.idealised(times), comparison.baseline.idealised(times)
+        parts = {name: tally.repeated(times) for name, tally in (comparison.parts or {}).items()}
+        low, high = comparison.lift_interval(*readings, parts)
+        needed = max((high - low) / 2 - fixed, 0.0) + _Z_POWER * error / math.sqrt(times)
+        times *= max((needed / (size - fixed)) ** 2, 0.1)
+        if times > MOST_ROWS:
+            return math.inf
+    return times
+
+
+def _trial(comparison: Comparison, size: float, rows: float) -> tuple[float | None, float]:
+    """The share ε of traffic to give the policy, and the rows n: the lift's variance is then σ² / (n ε (1 − ε))."""
+    scale = comparison.bounds.scale
+    z = _Z_POWER - NormalDist().inv_cdf(comparison.joint_alpha / 2)
+    variance = scale.outcome.variance / scale.step**2
+    if size < 1e-9 or not variance:
+        return None, math.inf
+    dependence = rows / float(comparison.policy.tally.plain.count.sum())  # rows in a unit, taken as fully alike
+    balance = dependence * variance * (z / size) ** 2 / rows
+    if balance >= 1 / 4:
+        return 0.5, 4 * balance * rows
+    return math.ceil(100 * (1 - math.sqrt(1 - 4 * balance)) / 2) / 100, rows
+
+
+def _rounded(rows: float) -> int | None:
+    """Up, to two digits."""
+    if not rows <= MOST_ROWS:
+        return None
+    step = 10 ** max(len(str(int(rows))) - 2, 0)
+    return int(math.ceil(rows / step) * step)

@@ -1,0 +1,193 @@
+"""Intervals for a policy's value and lift: set out the evidence, apply a method, and keep to what is possible."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from offbandit.arrays import Floats
+from offbandit.estimation.intervals import Method
+from offbandit.estimation.intervals.classical import standard_error
+from offbandit.estimation.intervals.evidence import Evidence
+from offbandit.estimation.reading import Reading
+from offbandit.estimation.scale import Scale
+from offbandit.estimation.summary import Points, Summary
+from offbandit.estimation.tally import PARTNER, SIZE, Tally
+from offbandit.estimation.weights import UNKNOWN_CEILING
+
+Ends = tuple[float, float]
+Parts = dict[str, Tally]  # the difference from a baseline, and perhaps its gain and loss; see terms.py
+
+_CONTROL, _SCORE, _PARTNER = np.eye(3)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A quantity that is the mean of b + D (r − q), where D is a weight or a difference of weights."""
+
+    tally: Tally
+    possible: Ends  # the range of D
+    seen: Ends
+    known: bool
+    mass: float  # the mean of D
+    estimate: float = 0.0
+    linearised: Floats = field(default_factory=_SCORE.copy)
+    excess: Ends = (0.0, 0.0)  # what rounding added to the means of the control and the score
+    less_logger: bool = False
+
+
+@dataclass(frozen=True)
+class Bounds:
+    method: Method
+    scale: Scale
+    modelled: bool
+    full_information: bool
+    seed: int
+
+    def value(self, policy: Reading, alpha: float) -> Ends:
+        low, high = self._solved(self._value_target(policy), alpha)
+        if self.method.approximate:
+            low, high = self._with_unsupported((low, high), policy)
+        return self._kept_possible((low, high), 0.0, policy.estimate)
+
+    def lift(self, policy: Reading, baseline: Reading, parts: Parts, alpha: float) -> Ends:
+        """With no parts, the baseline is the logger."""
+        target = self._lift_target(policy, baseline, parts)
+        if not parts or target.known or self.method.approximate:
+            ends = self._solved(target, alpha)
+        else:
+            ends = (-math.inf, math.inf)
+        if self.method.approximate:
+            ends = _minus(self._with_unsupported(ends, policy), self._with_unsupported((0.0, 0.0), baseline))
+        elif parts and not (target.known and self.method.proved):
+            ends = _common(ends, self._outer_range(policy, baseline, {} if target.known else parts, alpha))
+        missing = policy.estimate is None or baseline.estimate is None
+        return self._kept_possible(ends, -1.0, None if missing else target.estimate)
+
+    def error(self, policy: Reading, baseline: Reading | None = None, parts: Parts | None = None) -> float:
+        """The standard error of the value, or of the lift."""
+        target = self._lift_target(policy, baseline, parts or {}) if baseline else self._value_target(policy)
+        return standard_error(self._evidence(target))
+
+    def _value_target(self, policy: Reading) -> Target:
+        weights = policy.weights
+        excess = (weights.excess, weights.excess * policy.level)
+        estimate = policy.estimate or 0.0
+        return Target(
+            policy.tally, weights.possible, weights.seen, weights.known, 1, estimate, policy.linearised, excess
+        )
+
+    def _lift_target(self, policy: Reading, baseline: Reading, parts: Parts) -> Target:
+        a, b = self._value_target(policy), self._value_target(baseline)
+        estimate, excess = a.estimate - b.estimate, (a.excess[0] - b.excess[0], a.excess[1] - b.excess[1])
+        if not parts:
+            possible, seen = _minus(a.possible, (1, 1)), _minus(a.seen, (1, 1))
+            return Target(a.tally, possible, seen, a.known, 0, estimate, a.linearised - _PARTNER, excess, True)
+        tally = parts["difference"]
+        seen, (low, high) = ((-tally.peak(f"-{name}"), tally.peak(name)) for name in ("weight", "possible"))
+        possible = (min(low, seen[0], -1e-6), max(high, seen[1], 1e-6))
+        # B's control is A's, which is the partner, less the difference's.
+        by_a, by_b = a.linearised[0] / a.linearised[1], b.linearised[0] / b.linearised[1]
+        return Target(tally, possible, seen, a.known and b.known, 0, estimate, np.array([by_b, 1, by_a - by_b]), excess)
+
+    def _outer_range(self, policy: Reading, baseline: Reading, parts: Parts, alpha: float) -> Ends:
+        """From separate intervals: for the two values, and for what only each policy plays."""
+        alpha = alpha / 2 if self.method.proved else alpha
+        ranges = []
+        if "gain" in parts:
+            gain, loss = (self._part(parts[name], alpha) for name in ("gain", "loss"))
+            ranges.append(_minus(gain, loss))
+        if not (ranges and self.method.proved):
+            ranges.append(_minus(self.value(policy, alpha), self.value(baseline, alpha)))
+        return _common(ranges[0], ranges[-1])
+
+    def _part(self, tally: Tally, alpha: float) -> Ends:
+        largest = tally.peak("weight")
+        possible = (0.0, max(largest, UNKNOWN_CEILING * float(tally.plain.count.sum())))
+        return self._kept_possible(self._solved(Target(tally, possible, (0.0, largest), False, 1), alpha), 0.0, None)
+
+    def _solved(self, target: Target, alpha: float) -> Ends:
+        return self.method.interval(self._evidence(target), alpha, self.seed)
+
+    def _evidence(self, target: Target) -> Evidence:
+        tally = target.tally
+        summary = tally.modelled if self.modelled and tally.modelled else tally.plain
+        size = float(tally.sums["size"])
+        seen = _projected(summary, np.array([_CONTROL, _SCORE - target.less_logger * _PARTNER]), size)
+        if not self.method.proved:
+            seen = Points(seen.values - np.array(target.excess)[:, None], seen.counts)
+        centre, errors = 0.0, (0.0, self._typical_top(target))
+        if summary is not tally.plain:
+            centre = tally.mean("direct") - target.less_logger * float(summary.sums[PARTNER]) / size
+            errors = (-tally.peak("q"), errors[1] + tally.peak("-q"))
+        worst, best = self._phantoms(target, seen, centre, errors)
+        if summary.mean.shape[1] > SIZE:
+            # A phantom is a whole unit, of the size that a row finds itself in on average.
+            bulk, middle = summary.squares[SIZE] * seen.total / size**2, np.array([[0.0], [seen.mean[1]]])
+            worst, best = middle + bulk * (worst - middle), middle + bulk * (best - middle)
+        slopes = (errors[0] - 1, errors[1] + 2 - self._typical_top(target))
+        influence = _projected(summary, target.linearised[None], size)
+        return Evidence(seen, worst, best, slopes, target.known, target.estimate, influence)
+
+    def _typical_top(self, target: Target) -> float:
+        """The reward that a phantom earns at best. With a long tail and a known range of weights: Σr² / Σr."""
+        if self.method.proved:
+            return 1.0
+        return (
+            self.scale.rate
+            if self.scale.outcome.bounded or not target.known
+            else min(self.scale.rate, self.scale.typical)
+        )
+
+    def _phantoms(self, target: Target, seen: Points, centre: float, errors: Ends) -> tuple[Floats, Floats]:
+        """(C, Y) at each end of D's range, with the error r − q that pulls the mean down, and up."""
+        weight = np.array(target.possible)
+        scores = weight[:, None] * errors
+        if self.full_information and not target.mass:
+            scores = np.array([[-1.0, 1.0], [-1.0, 1.0]])
+        if self.scale.rate < 1 and not self.method.proved:
+            # A cap on the average does not stop one row from paying in full.
+            weight = np.append(weight, target.seen[1])
+            scores = np.vstack([scores, target.seen[1] * np.array([errors[0], errors[1] + 1 - self.scale.rate])])
+        worst, best = centre + scores.min(axis=1), centre + scores.max(axis=1)
+        if not self.scale.outcome.bounded and not self.method.proved:
+            best[1] = max(best[1], 2 * seen.values[1].max())
+            worst[0] = worst[0] if target.mass else min(worst[0], 2 * seen.values[1].min())
+        return np.array([weight - target.mass, worst]), np.array([weight - target.mass, best])
+
+    def _with_unsupported(self, ends: Ends, policy: Reading) -> Ends:
+        """The estimate took the unsupported share to pay some amount in [0, 1]. It could pay any other."""
+        share = policy.weights.unsupported
+        if policy.summary is not policy.tally.plain or (policy.zero and not policy.estimator.normalised):
+            return ends[0] - share * (1 + abs(policy.zero)), ends[1] + share * (1 + abs(policy.zero))
+        assumed = policy.level if policy.estimator.normalised else 0.0
+        return ends[0] - share * assumed, ends[1] + share * (1 - assumed)
+
+    def _kept_possible(self, ends: Ends, floor: float, estimate: float | None) -> Ends:
+        low, high = ends
+        if self.scale.outcome.bounded or self.method.proved:
+            low, high = (min(max(end, floor), 1.0) for end in ends)
+        elif not floor and not self.method.approximate:
+            low = max(low, 0.0)
+        low, high = min(low, high), max(low, high)
+        return (low, high) if estimate is None else (min(low, estimate), max(high, estimate))
+
+
+def _projected(summary: Summary, matrix: Floats, size: float) -> Points:
+    """Points of matrix @ (control, score, partner), each as a mean over rows.
+
+    Where observations differ in size M, the last is a ratio θ = ΣY / ΣM, and is linearised as θ + (Y − θ M) / mean M.
+    """
+    if summary.mean.shape[1] <= SIZE:
+        return summary.mapped(matrix).points()
+    ratio = np.zeros(len(matrix))
+    ratio[-1] = matrix[-1] @ summary.sums[:SIZE] / size
+    return summary.mapped(np.column_stack([matrix, -ratio]) * summary.count.sum() / size, ratio).points()
+
+
+def _minus(first: Ends, second: Ends) -> Ends:
+    return first[0] - second[1], first[1] - second[0]
+
+
+def _common(first: Ends, second: Ends) -> Ends:
+    return max(first[0], second[0]), min(first[1], second[1])

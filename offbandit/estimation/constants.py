@@ -1,0 +1,48 @@
+"""Every constant policy from one tally, so that a thousand actions cost no more to scan than one.
+
+The scan tallies the weights 1/p by logged action. "Always a" has those weights on a's rows, and weight 0 on the rest.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from offbandit.estimation.estimators import Estimator
+from offbandit.estimation.logger import Logger
+from offbandit.estimation.summary import BINS, LEVELS, Summary, level
+from offbandit.estimation.tally import Tally
+from offbandit.logs.log import Log
+from offbandit.policies.choice import Picks
+
+_ONLY_REWARD = np.diag([0.0, 0.0, 1.0])
+_IDLE = np.array([-1.0, 0.0, 0.0])
+
+
+def can_share_a_tally(log: Log, logger: Logger, estimators: list[Estimator]) -> bool:
+    """Whether a row that logged another action tells nothing about a constant policy but its reward."""
+    roles = log.roles
+    facts = roles.unit, roles.sample_weight, roles.available, roles.logging, roles.rewards, roles.bandwidth
+    simple_log = all(fact is None for fact in facts) and roles.propensity != "estimate" and bool(logger.logged.all())
+    simple_estimators = not any(estimator.modelled or estimator.shrink for estimator in estimators)
+    return simple_log and simple_estimators and not (logger.two_actions or logger.sometimes_certain)
+
+
+def constant_tallies(shared: Tally, actions: int, logger: Logger) -> Iterator[Tally]:
+    """A tally for each action in turn."""
+    segment, action = np.divmod(shared.plain.key // BINS, actions)
+    plain = replace(shared.plain, key=segment * BINS + shared.plain.key % BINS)
+    everyone = _idle(plain)
+    sums = {name: values.reshape(-1, actions).sum(axis=1) for name, values in shared.sums.items()}
+    order, nothing = np.argsort(action, kind="stable"), np.zeros(len(sums["rows"]))
+    for code, bins in enumerate(np.split(order, action[order].searchsorted(np.arange(1, actions)))):
+        own, (_, possible) = plain[bins], logger.weight_range(Picks(np.array([code])), logger.fixed)
+        peaks = {"weight": np.maximum(shared.peaks["weight"][code::actions], 0), "possible": nothing + possible}
+        peaks |= {"-weight": nothing, "-possible": nothing}
+        yield Tally(own + (everyone + _idle(own).repeated(-1)), None, sums, peaks, frozenset())
+
+
+def _idle(summary: Summary) -> Summary:
+    """The same rows with weight 0."""
+    key = summary.key // BINS * BINS + level(_IDLE)[0] * LEVELS + summary.key % LEVELS
+    return summary.mapped(_ONLY_REWARD, _IDLE).rekeyed(key)

@@ -1,0 +1,29 @@
+"""Further tables for reports, drawn from the tallies."""
+
+import numpy as np
+
+from offbandit.arrays import distinct, total_by
+from offbandit.estimation.comparison import Comparison
+from offbandit.estimation.tally import CONTROL, SIZE
+from offbandit.findings import Record
+
+_LEAST_OCTAVE = -3
+
+
+def weight_histogram(comparisons: list[Comparison], names: list[str]) -> list[Record]:
+    """For each policy and power of two, the share of the rows, and of the total weight, with a weight near it."""
+    whole = {c.name: c.policy.tally.plain for c in comparisons if c.segment is None and c.name in names}
+    records = []
+    for name, summary in whole.items():
+        size = summary.mean[:, SIZE] if summary.mean.shape[1] > SIZE else np.ones(len(summary.count))
+        weight = np.maximum(summary.mean[:, CONTROL] / size + 1, 0)
+        octave = np.where(weight > 1e-9, np.log2(np.maximum(weight, 2.0**_LEAST_OCTAVE)).round(), _LEAST_OCTAVE - 1)
+        octaves, index = distinct(octave.astype(np.int64))
+        rows, mass = (total_by(index, summary.count * size * factor, len(octaves)) for factor in (1.0, weight))
+        records += [
+            {"policy": name, "weight": 2.0**power if power >= _LEAST_OCTAVE else 0.0, "rows": row, "mass": share}
+            for power, row, share in zip(
+                octaves.tolist(), (rows / rows.sum()).tolist(), (mass / (mass.sum() or 1)).tolist(), strict=True
+            )
+        ]
+    return records

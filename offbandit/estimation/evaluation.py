@@ -1,0 +1,200 @@
+"""Would these policies have done better than the baseline, and how sure is that?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from offbandit.errors import InputError
+from offbandit.estimation.advice import advise
+from offbandit.estimation.bounds import Bounds
+from offbandit.estimation.cautions import cautions
+from offbandit.estimation.comparison import Comparison
+from offbandit.estimation.details import weight_histogram
+from offbandit.estimation.measurement import Measurement, columns_read, measure
+from offbandit.estimation.question import Question
+from offbandit.estimation.reading import Reading
+from offbandit.estimation.scan import Key
+from offbandit.estimation.weights import Tolerance, Weights
+from offbandit.findings import Findings, Record
+from offbandit.logs.actions import Cells
+from offbandit.logs.columns import require_column
+from offbandit.logs.log import Log
+from offbandit.policies.base import Policy
+from offbandit.policies.simple import Logged, ProbabilityColumn, Uniform
+
+MOST_DETAILED = 12  # policies that get advice, a timeline and a histogram of weights
+
+Place = tuple[int, int | None, str | None]  # a cut, a segment's number in it and its label
+
+
+def evaluate(log: Log, policies: dict[str, Policy], question: Question, baseline: str | None = None) -> Findings:
+    """`baseline` names one of the policies; by default it is the logger. With no others, every constant is tried."""
+    constants = not policies.keys() - {baseline}
+    if constants and question.gates:
+        raise InputError("--require needs the policy that it is about. Name it with --policy.")
+    if baseline is None:
+        baseline = "logged" if log.roles.rewards is None else "uniform"
+    standard: dict[str, Policy] = {"logged": Logged(), "uniform": Uniform()}
+    standard.pop("logged" if log.roles.rewards is not None else "", None)
+    policies = {baseline: policies.get(baseline) or standard[baseline]} | (standard if constants else {}) | policies
+
+    log.table(columns_read(log, policies, question) + log.roles.context)
+    notices = []
+    for policy in policies.values():
+        log, left_out = policy.unseen(log)
+        notices += left_out
+    measurement = measure(log, policies, baseline, constants, question)
+    judge = _Judge(log, measurement, baseline, question)
+    comparisons = list(judge.comparisons(judge.places, list(measurement.policies), judge.joint_alpha))
+    records = [comparison.record() for comparison in comparisons]
+
+    featured = _featured(log, comparisons, list(policies) if not constants else [baseline, "uniform"])
+    details = {
+        "advice": _advice(comparisons, records, featured, question),
+        "gates": _gates(log, records, baseline, question),
+        "weights": weight_histogram(comparisons, featured),
+        "timeline": [c.record() for c in judge.comparisons(judge.timeline, featured, 1 - question.confidence)],
+    }
+    notices = [*log.notices, *notices, *measurement.faults, *cautions(log, comparisons, policies)]
+    facts = describe(log) | {"baseline": baseline, "comparisons": judge.count, "listing": constants}
+    facts |= {"interval": question.method.name, "confidence": question.confidence, "by": list(question.by)}
+    facts |= {"model": next((model.name for model in measurement.scan.models.values()), None)}
+    facts |= {"passed": all(gate["met"] for gate in details["gates"]) if question.gates else None}
+    return Findings("evaluate", records[0]["rows"], records, notices, facts, details)
+
+
+def describe(log: Log) -> Record:
+    """The facts about a log that every command reports."""
+    roles, actions = log.roles, log.actions
+    return {
+        "log": log.source.name,
+        "actions": len(actions),
+        "metrics": {
+            name: "min" if outcome.lower_is_better else "max" for name, outcome in log.profile.outcomes.items()
+        },
+        "per": "slot" if roles.position else "row",
+        "unit": roles.unit,
+        "features": list(roles.features),
+        "candidates": [] if roles.features else roles.candidates(log.columns),
+        "bandwidth": actions.bandwidth if isinstance(actions, Cells) else None,
+        "lipschitz": roles.lipschitz,
+    }
+
+
+@dataclass(frozen=True)
+class _Judge:
+    log: Log
+    measurement: Measurement
+    baseline: str
+    question: Question
+
+    @property
+    def places(self) -> list[Place]:
+        return [(0, None, None), *(place for cut in self.measurement.by for place in self._segments(cut))]
+
+    @property
+    def timeline(self) -> list[Place]:
+        return [] if self.measurement.timeline is None else self._segments(self.measurement.timeline)
+
+    @property
+    def count(self) -> int:
+        """The lift intervals that must hold together. Estimators that share an interval count once."""
+        policies, method = self.measurement.policies, self.question.method
+        rivals = sum(policy != policies[self.baseline] for policy in policies.values())
+        kinds = {
+            (self._is_modelled(estimator.modelled), method.approximate and estimator.normalised)
+            for estimator in self.question.estimators
+            if not estimator.direct
+        }
+        return rivals * len(self.log.profile.outcomes) * len(self.places) * len(kinds)
+
+    @property
+    def joint_alpha(self) -> float:
+        return (1 - self.question.confidence) / max(self.count, 1)
+
+    def comparisons(self, places: list[Place], names: list[str], joint_alpha: float) -> Iterator[Comparison]:
+        if not places:
+            return
+        tolerance = Tolerance.of(self.log, max(self.count, 1))
+        for place in places:
+            for metric in self.log.profile.outcomes:
+                yield from self._compared(metric, place, names, tolerance, joint_alpha)
+
+    def _compared(
+        self, metric: str, place: Place, names: list[str], tolerance: Tolerance, joint_alpha: float
+    ) -> Iterator[Comparison]:
+        (cut, number, label), question, found = place, self.question, self.measurement
+        scale, policies = found.scan.scales[metric], found.policies
+        tallies = {name: found.tallies[Key("value", name, metric, cut)].segment(number) for name in names}
+        weights = {name: Weights.of(tally, tolerance) for name, tally in tallies.items()}
+        for name in names:
+            keys = [Key(part, name, metric, cut) for part in ("difference", "gain", "loss")]
+            parts = {key.part: found.tallies[key].segment(number) for key in keys if key in found.tallies}
+            for estimator in question.estimators:
+                policy, baseline = (
+                    Reading(tallies[of], weights[of], estimator, -scale.origin / scale.step)
+                    for of in (name, self.baseline)
+                )
+                modelled, exact = self._is_modelled(estimator.modelled), self.log.roles.rewards is not None
+                yield Comparison(
+                    name,
+                    label,
+                    policy,
+                    baseline,
+                    parts=None if policies[name] == policies[self.baseline] else parts,
+                    mirrored=policies[name] == Logged(),
+                    bounds=Bounds(question.method, scale, modelled, exact, question.seed),
+                    alpha=1 - question.confidence,
+                    joint_alpha=joint_alpha,
+                    bias=(self._bias(name, metric), self._bias(self.baseline, metric)),
+                    trusted=not found.faults,
+                )
+
+    def _segments(self, cut: int) -> list[Place]:
+        segments = self.measurement.scan.cuts[cut]
+        rows = self.measurement.tallies[Key("value", self.baseline, self.log.reward.name, cut)].sums["rows"]
+        return [
+            (cut, number, label) for number, label in enumerate(segments.labels if segments else ()) if rows[number]
+        ]
+
+    def _is_modelled(self, estimator_is: bool) -> bool:
+        """Whether the interval uses the model's scores."""
+        return (estimator_is or self.log.roles.propensity == "estimate") and not self.question.method.proved
+
+    def _bias(self, name: str, metric: str) -> float:
+        """A window's points lie on average at most half its radius from the number that the policy named."""
+        actions, lipschitz = self.log.actions, self.log.roles.lipschitz
+        smoothed = not isinstance(self.measurement.policies[name], Logged | Uniform | ProbabilityColumn)
+        if not (isinstance(actions, Cells) and lipschitz and smoothed and metric == self.log.reward.name):
+            return 0.0
+        return lipschitz * actions.bandwidth / 2 / self.log.reward.span
+
+
+def _featured(log: Log, comparisons: list[Comparison], first: list[str]) -> list[str]:
+    """The names of these policies, then of the best others."""
+    whole = [c for c in comparisons if c.segment is None and c.bounds.scale.outcome == log.reward]
+    sign = 1 if (whole[0].bounds.scale.step > 0) == log.reward.lower_is_better else -1
+    ranked = sorted(whole, key=lambda c: float("inf") if c.policy.estimate is None else sign * c.policy.estimate)
+    return list(dict.fromkeys([*first, *(c.name for c in ranked)]))[:MOST_DETAILED]
+
+
+def _advice(
+    comparisons: list[Comparison], records: list[Record], featured: list[str], question: Question
+) -> list[Record]:
+    advice = []
+    for comparison, record in zip(comparisons, records, strict=True):
+        undecided = record["verdict"] == "inconclusive" and comparison.parts is not None
+        if undecided and comparison.segment is None and comparison.name in featured:
+            advice.append(advise(comparison, question.effect if record["metric"] == records[0]["metric"] else None))
+            record["rows_needed"] = advice[-1]["rows_needed"]
+    return advice
+
+
+def _gates(log: Log, records: list[Record], baseline: str, question: Question) -> list[Record]:
+    """Every rule, for every policy but the baseline, on the whole log."""
+    judged = []
+    for gate in question.gates:
+        metric = require_column(gate.metric or log.reward.name, list(log.profile.outcomes), "--require")
+        whole = [record for record in records if record["segment"] is None and record["metric"] == metric]
+        base = {record["estimator"]: record for record in whole if record["policy"] == baseline}
+        judged += [gate.judge(record, base[record["estimator"]]) for record in whole if record["policy"] != baseline]
+    return judged

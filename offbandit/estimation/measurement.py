@@ -1,0 +1,102 @@
+"""Read the log for an evaluation: check it, fit any reward models, and scan it once."""
+
+from dataclasses import dataclass
+
+from offbandit.errors import InputError
+from offbandit.estimation import diagnostics
+from offbandit.estimation.constants import can_share_a_tally, constant_tallies
+from offbandit.estimation.logger import Logger
+from offbandit.estimation.models import TRAINING_ROWS, fit_reward_model, model_columns
+from offbandit.estimation.question import Question
+from offbandit.estimation.scale import Scale
+from offbandit.estimation.scan import Key, Scan, Tallies, merge
+from offbandit.estimation.segments import Segments, segments_by
+from offbandit.findings import Notice
+from offbandit.logs.log import Log
+from offbandit.logs.regroup import check_time
+from offbandit.logs.roles import unique
+from offbandit.policies.base import Policy
+from offbandit.policies.simple import ActionColumn, Constant, Logged, SqlRule, Uniform
+
+MOST_COMPARISONS = 200_000
+_TIME_QUANTILES = 12
+
+
+@dataclass(frozen=True)
+class Measurement:
+    scan: Scan
+    policies: dict[str, Policy]  # the constants too, if they were asked for
+    tallies: Tallies
+    by: list[int]  # places in `scan.cuts`; the whole log is cut 0, or the sum of its segments
+    timeline: int | None
+    faults: list[Notice]  # that make the weights untrustworthy
+
+
+def columns_read(log: Log, policies: dict[str, Policy], question: Question) -> tuple[str, ...]:
+    modelled = model_columns(log) if _needs_model(log, question) else ()
+    return unique([*modelled, *question.by, *(column for policy in policies.values() for column in policy.columns)])
+
+
+def measure(log: Log, policies: dict[str, Policy], baseline: str, constants: bool, question: Question) -> Measurement:
+    roles, logger = log.roles, Logger.of(log)
+    if roles.max_rate is not None and roles.max_rate < log.reward.mean:
+        raise InputError(f"--max-rate {roles.max_rate:g} is below the log's own mean, {log.reward.mean:.4g}. Raise it.")
+    listed = {f"constant:{label}": Constant(str(label)) for label in log.actions.labels} if constants else {}
+    shared = constants and policies[baseline] == Logged() and can_share_a_tally(log, logger, question.estimators)
+    scanned = policies if shared else policies | listed
+
+    modelled = model_columns(log) if _needs_model(log, question) else ()
+    suspects = _suspects(log, policies, question)
+    wanted = unique([*modelled, *suspects, roles.time])
+    needs_sample = wanted or _needs_model(log, question)
+    size = TRAINING_ROWS if _needs_model(log, question) else diagnostics.BALANCE_ROWS
+    sample = log.sample(size, wanted, question.seed) if needs_sample else None
+
+    faults, models, by, timeline = diagnostics.check_propensities(log), {}, [], []
+    if sample is not None:
+        if not faults and (changed := diagnostics.changed_by_action(log, sample, suspects)):
+            faults.append(Notice("changed_by_action", f"{diagnostics.describe_changed(changed)} No verdict is given."))
+        if _needs_model(log, question):
+            models = {metric: fit_reward_model(log, sample, metric, question.seed) for metric in log.profile.outcomes}
+        by = [segments_by(log, column, sample) for column in question.by]
+        if roles.time:
+            check_time(roles.time, sample.frame[roles.time].dtype)
+            timeline = [segments_by(log, roles.time, sample, _TIME_QUANTILES)]
+
+    # A unit may span segments, so their tallies do not add up to the whole log's.
+    cuts: list[Segments | None] = [None] if roles.unit or not by + timeline else []
+    first, cuts = len(cuts), cuts + by + timeline
+    _refuse_too_many(len(policies | listed) * len(log.profile.outcomes), by)
+    scales = {
+        name: Scale.of(outcome, roles.max_rate if outcome == log.reward else None)
+        for name, outcome in log.profile.outcomes.items()
+    }
+    scan = Scan(scanned, baseline, shared, logger, scales, models, question.estimators, cuts)
+    columns = columns_read(log, policies, question)
+    plain = Logged | Constant | ActionColumn | SqlRule | (Uniform if policies[baseline] == Logged() else Logged)
+    narrow = not models and all(isinstance(policy, plain) for policy in scanned.values())
+    tallies = log.by_unit(columns).fold(scan, merge, columns=columns, wide=not narrow, stage="Scoring")
+    for key in [key for key in tallies if key.part == "constants"]:
+        each = zip(listed, constant_tallies(tallies.pop(key), len(listed), logger), strict=True)
+        tallies = {Key("value", name, key.metric, key.cut): tally for name, tally in each} | tallies
+    places = list(range(first, first + len(by)))
+    return Measurement(scan, policies | listed, tallies, places, len(cuts) - 1 if timeline else None, faults)
+
+
+def _needs_model(log: Log, question: Question) -> bool:
+    wanted = log.roles.propensity == "estimate" or any(estimator.modelled for estimator in question.estimators)
+    return wanted and log.roles.rewards is None
+
+
+def _suspects(log: Log, policies: dict[str, Policy], question: Question) -> tuple[str, ...]:
+    """The columns that the results take to be settled before the action."""
+    read = [column for policy in policies.values() for column in policy.inputs]
+    return unique([*log.roles.context, *question.by, *log.where_columns, *read])
+
+
+def _refuse_too_many(comparisons: int, by: list[Segments]) -> None:
+    if (total := comparisons * (1 + sum(len(segments.labels) for segments in by))) > MOST_COMPARISONS:
+        raise InputError(
+            f"This asks for {total:,} comparisons, and the limit is {MOST_COMPARISONS:,}. Name the policies with "
+            "--policy, or use fewer segments."
+        )

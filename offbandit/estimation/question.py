@@ -1,0 +1,48 @@
+"""What an evaluation is asked, checked before any row is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from offbandit.errors import InputError
+from offbandit.estimation.estimators import Estimator, parse_estimators
+from offbandit.estimation.gates import Gate
+from offbandit.estimation.intervals import Method, parse_method
+from offbandit.logs.columns import require_column
+from offbandit.logs.log import Log
+
+
+@dataclass(frozen=True)
+class Question:
+    estimators: list[Estimator]
+    method: Method
+    confidence: float
+    by: tuple[str, ...]
+    gates: list[Gate]
+    effect: float | None
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        log: Log,
+        estimators: Sequence[str] = (),
+        interval: str = "el",
+        confidence: float = 0.95,
+        by: Sequence[str] = (),
+        gates: Sequence[Gate] = (),
+        effect: float | None = None,
+        seed: int = 0,
+    ) -> "Question":
+        roles, method = log.roles, parse_method(interval)
+        if not 0.5 <= confidence <= 0.999999:
+            raise InputError(f"--confidence is {confidence:g}. Give a share from 0.5 to 0.999999, such as 0.95.")
+        unfit = {"--unit": roles.unit, "--sample-weight": roles.sample_weight}
+        unfit |= {"--propensity estimate": "estimate" if roles.propensity == "estimate" else None}
+        for option, given in unfit.items():
+            if method.proved and given:
+                raise InputError(f"--interval {method.name} is not valid with {option}. Use the default interval.")
+        by = tuple(dict.fromkeys(require_column(column, log.columns, "--by") for column in by))
+        roles.refuse_outcomes(by, log.columns, "--by")
+        # Estimated propensities err, and a reward model cancels that error to first order.
+        default = "sndr" if roles.propensity == "estimate" else "snips"
+        return cls(parse_estimators(estimators or [default]), method, confidence, by, list(gates), effect, seed)

@@ -1,0 +1,200 @@
+"""One pass over the log that tallies every policy, metric and segment."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from offbandit.arrays import Floats, Ints, distinct, largest_by, total_by
+from offbandit.estimation.estimators import Estimator, score
+from offbandit.estimation.logger import Logger
+from offbandit.estimation.models import RewardModel
+from offbandit.estimation.scale import Scale
+from offbandit.estimation.segments import Segments
+from offbandit.estimation.summary import LEVELS, Summary, level
+from offbandit.estimation.tally import Tally
+from offbandit.estimation.terms import Term, difference_terms, logger_term, policy_term
+from offbandit.logs.actions import UNKNOWN
+from offbandit.logs.batch import Batch
+from offbandit.policies.base import Policy
+from offbandit.policies.choice import Predict
+from offbandit.policies.simple import Logged
+
+
+class Key(NamedTuple):
+    part: str  # value; difference, gain or loss against the baseline; or constants
+    policy: str
+    metric: str
+    cut: int  # the place in `Scan.cuts`
+
+
+Tallies = dict[Key, Tally]
+
+_AS_LOGGER = np.array([[0.0], [1.0], [1.0]])  # its control is 0, and its score is the reward
+
+
+def merge(first: Tallies, second: Tallies) -> Tallies:
+    return {key: tally + second[key] for key, tally in first.items()}
+
+
+@dataclass(frozen=True)
+class Scan:
+    policies: dict[str, Policy]
+    baseline: str
+    all_constants: bool  # tally every constant policy at once; see constants.py
+    logger: Logger
+    scales: dict[str, Scale]
+    models: dict[str, RewardModel]  # by metric; empty if no estimator needs one
+    estimators: list[Estimator]
+    cuts: list[Segments | None]  # None is the whole log
+
+    def __call__(self, batch: Batch) -> Tallies:
+        groupings = [Grouping.of(batch, segments) for segments in self.cuts]
+        outcomes = {
+            metric: Rewards(batch, scale, self.models[metric].on(batch) if self.models else None)
+            for metric, scale in self.scales.items()
+        }
+        by_action = [grouping.crossed(batch) for grouping in groupings] if self.all_constants else []
+        return {
+            Key(part, name, metric, cut): _tally(term, rewards, grouping, self.estimators)
+            for part, name, term in self._terms(batch)
+            for metric, rewards in outcomes.items()
+            for cut, grouping in enumerate(by_action if part == "constants" else groupings)
+        }
+
+    def _terms(self, batch: Batch) -> Iterator[tuple[str, str, Term]]:
+        logger, table = self.logger, self.logger.table(batch)
+
+        def term_of(policy: Policy) -> Term:
+            if policy == Logged():
+                return logger_term(batch)
+            return policy_term(logger.completed(policy.choose(batch), batch), batch, logger, table)
+
+        baseline = term_of(self.policies[self.baseline])
+        for name, policy in self.policies.items():
+            yield "value", name, (term := baseline if name == self.baseline else term_of(policy))
+            if term.choices and baseline.choices and policy != self.policies[self.baseline]:
+                for part, difference in difference_terms(term, baseline, batch, logger, table).items():
+                    yield part, name, difference
+        if self.all_constants:
+            yield "constants", "", Term(1 / batch.propensity, 1.0, (0.0, np.inf))
+
+
+class Rewards:
+    """One metric of a batch, scaled, with its model's predictions."""
+
+    def __init__(self, batch: Batch, scale: Scale, predict: Predict | None) -> None:
+        self.batch, self.scale, self.predict = batch, scale, predict
+        self.scaled = scale.scaled(batch.metrics[scale.outcome.name])
+        self.levels = level(self.scaled)
+
+    def exact(self, term: Term) -> Floats:
+        """With full information, the score needs no weights."""
+        assert self.batch.rewards is not None
+        table = self.scale.scaled(self.batch.rewards)
+        return np.asarray(sum(sign * choice.average(table) for sign, choice in term.choices))
+
+    def modelled(self, term: Term) -> tuple[Floats, Floats]:
+        """q, which is 0 in rows where it has no weight, and d."""
+        predict, scale = self.predict, self.scale
+        assert predict is not None
+
+        def scaled(action: Ints) -> Floats:
+            return np.where(action == UNKNOWN, 0.0, scale.scaled(predict(action)))
+
+        direct = sum(sign * choice.expect(scaled, self.batch) for sign, choice in term.choices)
+        return scaled(np.where(term.weight != 0, self.batch.action, UNKNOWN)), np.asarray(direct)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How the rows of a batch form segments, and independent observations within them."""
+
+    group: Ints | None
+    groups: int
+    rows: int
+    weight: Floats | None
+    member: Ints | None = None  # each row's observation, where that is a unit
+    member_group: Ints | None = None
+
+    @classmethod
+    def of(cls, batch: Batch, segments: Segments | None) -> "Grouping":
+        group, groups = (segments.of(batch), len(segments.labels)) if segments else (None, 1)
+        if batch.unit is None:
+            return cls(group, groups, len(batch), batch.sample_weight)
+        unit = batch.frame[batch.unit].rle_id().to_numpy().astype(np.int64)
+        keys, member = distinct(unit if group is None else unit * groups + group)
+        return cls(group, groups, len(batch), batch.sample_weight, member, keys % groups)
+
+    def crossed(self, batch: Batch) -> "Grouping":
+        """Each segment cut again by the logged action."""
+        actions = len(batch.actions)
+        group = batch.action if self.group is None else self.group * actions + batch.action
+        return Grouping(group, self.groups * actions, self.rows, self.weight)
+
+    @property
+    def has_sizes(self) -> bool:
+        return self.weight is not None or self.member is not None
+
+    def count(self) -> Floats:
+        return np.array([float(self.rows)]) if self.group is None else total_by(self.group, None, self.groups)
+
+    def total(self, values: Floats | None) -> Floats:
+        if values is None:
+            return np.zeros(self.groups)
+        values = values if self.weight is None else values * self.weight
+        return values.sum(keepdims=True) if self.group is None else total_by(self.group, values, self.groups)
+
+    def largest(self, values: Floats) -> Floats:
+        return values.max(keepdims=True) if self.group is None else largest_by(self.group, values, self.groups)
+
+    def summary(self, control: Floats, scores: Floats, partner: Floats, levels: Ints) -> Summary:
+        """`levels` are those of what varies among rows of like weight: the reward, or the model's error."""
+        columns, group = [control, scores, partner], self.group
+        if self.has_sizes:
+            size = np.ones(self.rows) if self.weight is None else self.weight
+            columns = [column * size for column in columns] + [size]
+            if self.member is not None:
+                columns, group = [total_by(self.member, column, 0) for column in columns], self.member_group
+            levels = level(np.where(columns[1] == 0, -columns[2], columns[1]))
+        return Summary.of(columns, level(columns[0]) * LEVELS + levels, group)
+
+
+def _tally(term: Term, rewards: Rewards, grouping: Grouping, estimators: list[Estimator]) -> Tally:
+    w, r, control = term.weight, rewards.scaled, term.weight - term.mass
+    partner = r if term.partner is None else term.partner
+    rows = grouping.count()
+    sums = {"rows": rows, "size": rows if grouping.weight is None else grouping.total(np.ones(len(w)))}
+    sums["unsupported"] = grouping.total(term.unsupported)
+    limits = {"-weight": -w.min(), "possible": term.possible[1], "-possible": -term.possible[0]}
+    if term.possible == (1, 1) and not term.choices and not grouping.has_sizes:
+        plain = Summary.of([r], rewards.levels, grouping.group).mapped(_AS_LOGGER)
+    elif rewards.batch.rewards is None:
+        plain = grouping.summary(control, w * r, partner, rewards.levels)
+    else:
+        plain = grouping.summary(control, exact := rewards.exact(term), partner, level(exact))
+    modelled, model = None, None
+    if rewards.predict and term.choices:
+        q, d = model = rewards.modelled(term)
+        modelled = grouping.summary(control, score(w, r, q, d), partner, level(r - q))
+        sums["direct"], limits = grouping.total(d), limits | {"q": q.max(), "-q": -q.min()}
+    if term.partner is None and term.choices:
+        sums |= {e.name: _biased_sums(e, w, rewards, model, grouping) for e in estimators if e.shrink}
+    peaks = {"weight": grouping.largest(w)} | {name: np.full(grouping.groups, peak) for name, peak in limits.items()}
+    return Tally(plain, modelled, sums, peaks, frozenset(term.strangers))
+
+
+def _biased_sums(
+    estimator: Estimator, w: Floats, rewards: Rewards, model: tuple[Floats, Floats] | None, grouping: Grouping
+) -> Floats:
+    """For each λ, the sums of the score, of its square, and of the rows whose weight it changed."""
+    assert estimator.shrink is not None
+    scale, sums = rewards.scale, []
+    # Clipping without a model depends on where zero is, so it is done from the reward's own zero.
+    r = rewards.scaled if estimator.modelled else rewards.scaled + scale.origin / scale.step
+    for limit in estimator.limits:
+        shrunk = estimator.shrink(w, limit)
+        scores = score(shrunk, r, *(model if model and estimator.modelled else ()))
+        sums.append([grouping.total(values) for values in (scores, scores * scores, (shrunk != w) * 1.0)])
+    return np.array(sums)

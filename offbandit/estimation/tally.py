@@ -1,0 +1,57 @@
+"""What one scan keeps about one policy, or one comparison of policies, on one metric."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from offbandit.arrays import Floats
+from offbandit.estimation.summary import Summary
+
+# The dimensions of a tally's summaries. An observation is a row, or the sum of a unit's weighted rows.
+CONTROL = 0  # the weight less its known mean
+SCORE = 1
+PARTNER = 2  # for a policy the reward, which is the logger's score; for A − B, the control of A
+SIZE = 3  # the weight of the observation's rows; present only with units or sample weights
+
+
+@dataclass(frozen=True)
+class Tally:
+    plain: Summary
+    modelled: Summary | None
+    sums: dict[str, Floats]  # segments run along the last axis
+    peaks: dict[str, Floats]  # likewise; a minimum is kept as the peak of minus the value
+    strangers: frozenset[Any]
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.plain + other.plain,
+            self.modelled + other.modelled if self.modelled and other.modelled else None,
+            {name: values + other.sums[name] for name, values in self.sums.items()},
+            {name: np.maximum(values, other.peaks[name]) for name, values in self.peaks.items()},
+            frozenset(sorted(self.strangers | other.strangers, key=str)[:100]),
+        )
+
+    def segment(self, number: int | None) -> "Tally":
+        """One segment, or with None all together."""
+        chosen = slice(None) if number is None else slice(number, number + 1)
+        return Tally(
+            self.plain.group(number),
+            self.modelled and self.modelled.group(number),
+            {name: values[..., chosen].sum(axis=-1) for name, values in self.sums.items()},
+            {name: values[..., chosen].max(axis=-1) for name, values in self.peaks.items()},
+            self.strangers,
+        )
+
+    def mean(self, name: str) -> float:
+        """Of one of the sums, over the rows of a single segment."""
+        return float(self.sums[name] / self.sums["size"])
+
+    def peak(self, name: str) -> float:
+        return float(self.peaks[name])
+
+    def repeated(self, times: float) -> "Tally":
+        """As if each observation had been made so many times."""
+        plain, modelled = self.plain.repeated(times), self.modelled and self.modelled.repeated(times)
+        sums = {name: values * times for name, values in self.sums.items()}
+        return Tally(plain, modelled, sums, self.peaks, self.strangers)

@@ -1,0 +1,55 @@
+"""The importance weights of a batch: for a policy, and for the difference between two."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from offbandit.arrays import Floats
+from offbandit.estimation.logger import Logger
+from offbandit.logs.batch import Batch
+from offbandit.policies.choice import Choice, surplus
+
+
+@dataclass(frozen=True)
+class Term:
+    """Estimates the mean of weight × reward."""
+
+    weight: Floats
+    mass: Floats | float  # the weight's mean, given the context
+    possible: tuple[float, float]  # the least and largest weight that the logger could have produced
+    choices: list[tuple[int, Choice]] = field(default_factory=list)  # signed; d is the sum of their Σ π q
+    partner: Floats | None = None  # by default the reward
+    unsupported: Floats | None = None
+    strangers: tuple[Any, ...] = ()
+
+
+def logger_term(batch: Batch) -> Term:
+    return Term(np.ones(len(batch)), 1.0, (1.0, 1.0))
+
+
+def policy_term(choice: Choice, batch: Batch, logger: Logger, table: Floats | None) -> Term:
+    if batch.rewards is not None:
+        inside = np.broadcast_to(choice.average(np.ones((1, len(batch.actions)))), len(batch)).round(9)
+        return Term(inside, 1.0, (1.0, 1.0), [(1, choice)], None, 1 - inside, choice.strangers)
+    weight, outside = choice.taken(batch) / batch.propensity, logger.unsupported(choice, batch, table)
+    return Term(weight, 1.0, logger.weight_range(choice, table), [(1, choice)], None, outside, choice.strangers)
+
+
+def difference_terms(first: Term, second: Term, batch: Batch, logger: Logger, table: Floats | None) -> dict[str, Term]:
+    """A − B; and, where the policies tell it, the parts that only A plays (gain) and only B plays (loss).
+
+    Each part has a known mass, the share of disagreement. That bounds A − B even when the weights' range is unknown.
+    """
+    (_, a), (_, b), actions = first.choices[0], second.choices[0], len(batch.actions)
+    weight, gained, lost = first.weight - second.weight, surplus(a, b, actions), surplus(b, a, actions)
+    possible = (first.possible[0] - second.possible[1], first.possible[1] - second.possible[0])
+    parts = {}
+    if gained and lost and batch.rewards is None:
+        everything = np.ones((1, actions))
+        disagreement = np.broadcast_to(1 - a.average(everything) + gained.average(everything), len(batch))
+        possible = (-logger.weight_range(lost, table)[1], logger.weight_range(gained, table)[1])
+        signs = {"gain": 1, "loss": -1}
+        parts = {part: Term(np.maximum(sign * weight, 0), disagreement, (0, math.inf)) for part, sign in signs.items()}
+    return {"difference": Term(weight, 0.0, possible, [(1, a), (-1, b)], first.weight - 1)} | parts

@@ -1,0 +1,75 @@
+"""What a policy's importance weights say about how far the log can be trusted for it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from offbandit.estimation.diagnostics import SLACK, is_significant, log_winnings, rounding
+from offbandit.estimation.tally import CONTROL, SIZE, Tally
+from offbandit.logs.log import Log
+
+UNKNOWN_CEILING = 100  # times the number of observations: a weight so large that the log is unlikely to show one
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """What the whole log allows a policy's mean weight to be."""
+
+    slack: float  # from rounded propensities
+    heaviest: float  # the largest 1/p
+    dependence: float
+    tests: int
+
+    @classmethod
+    def of(cls, log: Log, tests: int) -> "Tolerance":
+        heaviest = 1 / log.profile.least_propensity
+        slack = math.inf if log.roles.propensity == "estimate" else SLACK + rounding(log.profile) * heaviest
+        return cls(slack, heaviest, log.profile.dependence, tests)
+
+
+@dataclass(frozen=True)
+class Weights:
+    mean: float
+    ess: float  # (Σw)² / Σw²
+    seen: tuple[float, float]
+    possible: tuple[float, float]
+    known: bool  # whether `possible` is a fact, or stands for "anything"
+    unsupported: float  # the share of the policy on which the log has no evidence
+    excess: float  # the part of mean − 1 that chance cannot explain, and rounding can
+    contradicted: bool  # the mean is above 1 by more than either explains
+
+    @classmethod
+    def of(cls, tally: Tally, tolerance: Tolerance) -> "Weights":
+        summary, size = tally.plain, float(tally.sums["size"])
+        sized = summary.mean.shape[1] > SIZE
+        totals = summary.mapped(np.array([[1.0, 0, 0, 1]])) if sized else summary.mapped(np.array([[1.0, 0, 0]]), 1.0)
+        mean = max(1 + float(summary.sums[CONTROL]) / size, 0.0) if tally.peak("weight") > 0 else 0.0
+        independent = size**2 / summary.squares[SIZE] if sized else size
+
+        def noise(low: float, high: float) -> float:
+            return math.sqrt(max(high - 1, 1e-6) * max(1 - low, 1e-6) / independent) + 1e-7
+
+        seen, (low, high) = ((-tally.peak(f"-{name}"), tally.peak(name)) for name in ("weight", "possible"))
+        outside = tally.mean("unsupported")
+        known = seen[1] <= high * (1 + 1e-6) < math.inf and not outside and 1 - mean <= 5 * noise(low, high)
+        ceiling = max(seen[1], UNKNOWN_CEILING * float(summary.count.sum()))
+        possible = (min(low, seen[0], 1 - 1e-6), max(high, 1 + 1e-6)) if known else (0.0, ceiling)
+        is_short = 1 - mean > 5 * noise(0, tolerance.heaviest) + min(tolerance.slack, 5 * SLACK)
+        return cls(
+            mean=mean,
+            ess=(mean * size) ** 2 / float(totals.squares[0]) if mean else 0.0,
+            seen=seen,
+            possible=possible,
+            known=known,
+            unsupported=max(outside, 1 - mean if is_short and (not outside or 1 - mean > 2 * outside) else 0.0),
+            excess=mean - 1 if mean - 1 > 4 * noise(possible[0], seen[1]) else 0.0,
+            contradicted=mean > 1 + tolerance.slack and _too_heavy(tally, totals.mean[:, 0], tolerance),
+        )
+
+
+def _too_heavy(tally: Tally, weight: np.ndarray, tolerance: Tolerance) -> bool:
+    summary = tally.plain
+    size = summary.mean[:, SIZE] if summary.mean.shape[1] > SIZE else 1.0
+    gain = np.maximum((weight / (1 + tolerance.slack) - size) / tolerance.dependence, -1)
+    return bool(is_significant(log_winnings(gain, summary.count, np.zeros(len(gain), np.int64), 1), tolerance.tests)[0])

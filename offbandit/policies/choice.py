@@ -1,0 +1,190 @@
+"""What a policy does on a batch: one action in each row, a distribution over them, or a window of real numbers.
+
+A table below is (rows, actions), or (1, actions) when all rows are alike. A policy that names one action in each row
+never builds one.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Bools, Floats, Ints
+from offbandit.errors import InputError
+from offbandit.logs.actions import UNKNOWN, Actions, Cells
+from offbandit.logs.batch import Batch
+from offbandit.logs.columns import numbers
+
+Predict = Callable[[Ints], Floats]  # from an action in each row to its value there; UNKNOWN gives 0
+
+
+class Choice(ABC):
+    strangers: tuple[Any, ...] = ()  # labels that it plays, but the log does not know
+
+    @abstractmethod
+    def taken(self, batch: Batch) -> Floats:
+        """Its probability of the logged action."""
+
+    @abstractmethod
+    def table(self, actions: int) -> Floats:
+        """Its probability of every action. What a row lacks of 1 goes to actions outside the log."""
+
+    def average(self, values: Floats | Bools) -> Floats:
+        """Σ π(a) · values[a] for each row, given a table."""
+        return np.asarray((self.table(values.shape[1]) * values).sum(axis=1))
+
+    def expect(self, predict: Predict, batch: Batch) -> Floats:
+        """Σ π(a) · q(a) for each row, asking for q only where π is above 0."""
+        table, total = self.table(len(batch.actions)), np.zeros(len(batch))
+        for action in np.flatnonzero(table.any(axis=0)):
+            played = np.broadcast_to(table[:, action] > 0, len(batch))
+            total += table[:, action] * predict(np.where(played, action, UNKNOWN))
+        return total
+
+    def weight_range(self, logger: Floats) -> tuple[float, float]:
+        """The least and largest π(a) / μ(a) over the rows and the actions that the logger μ may take."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            weights = np.where(logger > 0, self.table(logger.shape[1]) / logger, np.nan)
+        return float(np.nanmin(weights)), float(np.nanmax(weights))
+
+    @property
+    def peak(self) -> float:
+        """The largest probability that it gives any action."""
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Picks(Choice):
+    action: Ints  # UNKNOWN for an action outside the log
+    strangers: tuple[Any, ...] = ()
+
+    def taken(self, batch: Batch) -> Floats:
+        return np.equal(self.action, batch.action).astype(np.float64)
+
+    def table(self, actions: int) -> Floats:
+        return np.equal(self.action[:, None], np.arange(actions)).astype(np.float64)
+
+    def average(self, values: Floats | Bools) -> Floats:
+        picked = values[0].take(self.action) if len(values) == 1 else values[np.arange(len(values)), self.action]
+        return np.where(self.action == UNKNOWN, 0.0, picked)
+
+    def expect(self, predict: Predict, batch: Batch) -> Floats:
+        return predict(self.action)
+
+    def weight_range(self, logger: Floats) -> tuple[float, float]:
+        chances = self.average(logger)
+        return 0.0, 1 / chances.min(initial=np.inf, where=chances > 0)
+
+
+@dataclass(frozen=True)
+class Spread(Choice):
+    probabilities: Floats
+    strangers: tuple[Any, ...] = ()
+
+    def taken(self, batch: Batch) -> Floats:
+        return Picks(batch.action).average(self.probabilities)
+
+    def table(self, actions: int) -> Floats:
+        return self.probabilities
+
+    @property
+    def peak(self) -> float:
+        return float(self.probabilities.max())
+
+
+@dataclass(frozen=True)
+class Window(Choice):
+    """Uniform between two real numbers in each row. A cell's width turns its density into a probability."""
+
+    cells: Cells
+    start: Floats
+    end: Floats
+
+    @classmethod
+    def around(cls, points: Floats, cells: Cells) -> "Window":
+        ends = (np.clip(points + side * cells.bandwidth, cells.low, cells.high) for side in (-1, 1))
+        return cls(cells, *ends)
+
+    def taken(self, batch: Batch) -> Floats:
+        assert batch.point is not None
+        return ((self.start <= batch.point) & (batch.point <= self.end)) * self.cells.width / (self.end - self.start)
+
+    def table(self, actions: int) -> Floats:
+        edges = np.linspace(self.cells.low, self.cells.high, actions + 1)
+        below = np.clip((edges - self.start[:, None]) / (self.end - self.start)[:, None], 0, 1)
+        return np.diff(below.round(12), axis=1)
+
+    def weight_range(self, logger: Floats) -> tuple[float, float]:
+        return 0.0, self.peak / logger.min(initial=np.inf, where=logger > 0)
+
+    @property
+    def peak(self) -> float:
+        return float(self.cells.width / (self.end - self.start).min())
+
+
+@dataclass(frozen=True)
+class Glimpse(Choice):
+    """A policy of which only the probability of the logged action is known."""
+
+    probability: Floats
+    name: str
+    is_density: bool = False
+
+    @property
+    def peak(self) -> float:
+        return np.inf if self.is_density else 1.0
+
+    def taken(self, batch: Batch) -> Floats:
+        return self.probability
+
+    def table(self, actions: int) -> Floats:
+        raise InputError(
+            f"Policy {self.name} gives only the logged action's probability, and this step needs every action's. "
+            "Give it as columns:PREFIX, or evaluate it with --estimator snips or ips."
+        )
+
+
+def named(labels: pl.Series, actions: Actions, policy: str) -> Choice:
+    """The choice of a policy that names an action, or a real number, in each row."""
+    if labels.null_count() or (labels.dtype.is_float() and labels.is_nan().any()):
+        raise InputError(f"Policy {policy} names no action for some rows. It must name one in each (in SQL, add ELSE).")
+    if not isinstance(actions, Cells):
+        codes, strangers = actions.encode(labels)
+        return Picks(codes, tuple(strangers))
+    points = numbers(labels)
+    if (outside := ~((actions.low <= points) & (points <= actions.high))).any():
+        raise InputError(f"Policy {policy} names {labels[int(outside.argmax())]!r}, which is outside --action-range.")
+    return Window.around(points, actions)
+
+
+def spread(probabilities: dict[Any, Floats], actions: Actions, policy: str) -> Spread:
+    """The choice of a policy that gives a probability for each label."""
+    given = np.column_stack(list(probabilities.values()))
+    wrong = ~((given >= 0).all(axis=1) & (np.abs(given.sum(axis=1) - 1) <= 0.01 + 1e-9))
+    if wrong.any():
+        shown = ", ".join(f"{value:g}" for value in given[wrong.argmax(), :8])
+        raise InputError(
+            f"Policy {policy} gives ({shown}) in one row. These are scores, not probabilities, which are at least 0 "
+            "and sum to 1. Normalise them, or name the best action with column:COL."
+        )
+    total = given.sum(axis=1, keepdims=True)
+    given = np.where(np.abs(total - 1) > 1e-12, given / total, given)
+    table, strangers = np.zeros((len(given), len(actions))), []
+    for label, column in zip(probabilities, given.T, strict=True):
+        if (code := actions.code(label)) != UNKNOWN:
+            table[:, code] += column
+        elif column.any():
+            strangers.append(label)
+    return Spread(table, tuple(strangers))
+
+
+def surplus(first: Choice, second: Choice, actions: int) -> Choice | None:
+    """max(π₁ − π₂, 0): what the first plays and the second does not. None where the choices do not tell."""
+    if isinstance(first, Picks) and isinstance(second, Picks):
+        return Picks(np.where(first.action == second.action, UNKNOWN, first.action))
+    if isinstance(first, Picks | Spread) and isinstance(second, Picks | Spread):
+        return Spread(np.maximum(first.table(actions) - second.table(actions), 0))
+    return None

@@ -1,0 +1,112 @@
+"""Policies that are a fixed rule, or columns of the log."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from offbandit.errors import InputError
+from offbandit.logs.actions import UNKNOWN, Cells
+from offbandit.logs.batch import Batch
+from offbandit.logs.columns import numbers
+from offbandit.logs.sql import Rule
+from offbandit.policies.base import Policy
+from offbandit.policies.choice import Choice, Glimpse, Picks, Spread, named, spread
+
+
+@dataclass(frozen=True)
+class Logged(Policy):
+    """The policy that wrote the log."""
+
+    def choose(self, batch: Batch) -> Choice:
+        return Glimpse(batch.propensity, "logged") if batch.logging is None else Spread(batch.logging)
+
+
+@dataclass(frozen=True)
+class Uniform(Policy):
+    def choose(self, batch: Batch) -> Choice:
+        offered = np.ones((1, len(batch.actions))) if batch.available is None else batch.available
+        return Spread(offered / offered.sum(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Constant(Policy):
+    label: Any
+
+    def choose(self, batch: Batch) -> Choice:
+        if isinstance(batch.actions, Cells):
+            return named(pl.repeat(self.label, len(batch), eager=True), batch.actions, f"constant:{self.label}")
+        code = batch.actions.code(self.label)
+        return Picks(np.full(len(batch), code), (self.label,) if code == UNKNOWN else ())
+
+
+@dataclass(frozen=True)
+class SqlRule(Policy):
+    rule: Rule
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.rule.columns
+
+    def choose(self, batch: Batch) -> Choice:
+        return named(self.rule(batch.frame), batch.actions, self.rule.what)
+
+
+class Precomputed(Policy):
+    """Its decisions were made elsewhere, from inputs that we cannot see."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def may_be_fitted(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class ActionColumn(Precomputed):
+    column: str
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    def choose(self, batch: Batch) -> Choice:
+        return named(batch.frame[self.column], batch.actions, f"column:{self.column}")
+
+
+@dataclass(frozen=True)
+class ProbabilityColumn(Precomputed):
+    """The policy's probability of the logged action; for a real-valued action, its density."""
+
+    column: str
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    def choose(self, batch: Batch) -> Choice:
+        values, name = numbers(batch.frame[self.column]), f"probability:{self.column}"
+        is_density = isinstance(batch.actions, Cells)
+        if (wrong := ~((values >= 0) & (values <= (1e100 if is_density else 1 + 1e-6)))).any():
+            raise InputError(
+                f"Policy {name} gives {values[wrong.argmax()]:g} at row {batch.row[wrong.argmax()] + 1:,}. "
+                "These are scores, not probabilities, which lie between 0 and 1."
+            )
+        return Glimpse(values * getattr(batch.actions, "width", 1.0), name, is_density)
+
+
+@dataclass(frozen=True)
+class ProbabilityColumns(Precomputed):
+    prefix: str
+    by_label: dict[str, str]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(self.by_label.values())
+
+    def choose(self, batch: Batch) -> Choice:
+        given = {label: numbers(batch.frame[column]) for label, column in self.by_label.items()}
+        return spread(given, batch.actions, f"columns:{self.prefix}")

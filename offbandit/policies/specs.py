@@ -1,0 +1,104 @@
+"""From what the user typed or passed to policies."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from offbandit.errors import InputError
+from offbandit.logs.columns import require_column
+from offbandit.logs.log import Log
+from offbandit.logs.sql import Rule
+from offbandit.policies.base import Policy
+from offbandit.policies.custom import Classifier, Function, is_unfitted, load_object
+from offbandit.policies.joined import JoinedTable
+from offbandit.policies.simple import (
+    ActionColumn,
+    Constant,
+    Logged,
+    ProbabilityColumn,
+    ProbabilityColumns,
+    SqlRule,
+    Uniform,
+)
+
+SPECS = (
+    "logged, uniform, constant:ACTION, column:COL, probability:COL, columns:PREFIX, sql:EXPR, table:FILE, "
+    "python:MODULE:OBJECT, pickle:FILE, or a file written by learn"
+)
+_PICKLES = (".pkl", ".pickle", ".joblib")
+
+Fit = Callable[[Any, Log], Policy]  # what the caller does with an unfitted scikit-learn estimator
+
+
+def parse_policies(specs: Any, log: Log, fit: Fit) -> dict[str, Policy]:
+    """Policies by name, from one spec or object, a list of them, or a dict from names to them."""
+    policies: dict[str, Policy] = {}
+    for name, spec in named_specs(specs):
+        policy = parse_policy(spec, name, log, fit)
+        if policies.setdefault(name, policy) != policy or (name == "logged" and policy != Logged()):
+            raise InputError(f"Two policies are named {name!r}. Name each, as in NAME=SPEC.")
+    return policies
+
+
+def named_specs(specs: Any) -> list[tuple[str, Any]]:
+    if isinstance(specs, Mapping):
+        return [(str(name), spec) for name, spec in specs.items()]
+    pairs: list[tuple[str, Any]] = []
+    for spec in specs if isinstance(specs, list | tuple) else [] if specs is None else [specs]:
+        if isinstance(spec, str | Path):
+            name, equals, rest = str(spec).partition("=")
+            has_name = equals and name and ":" not in name and not Path(spec).is_file()
+            pairs.append((name, rest) if has_name else (str(spec), spec))
+        else:
+            name = getattr(spec, "__name__", type(spec).__name__)
+            pairs.append((f"{name} {len(pairs) + 1}" if name in dict(pairs) else name, spec))
+    return pairs
+
+
+def parse_policy(spec: Any, name: str, log: Log, fit: Fit) -> Policy:
+    if isinstance(spec, str) and spec.startswith(("python:", "pickle:")):
+        spec = load_object(spec)
+    if isinstance(spec, str | Path):
+        return _from_text(str(spec), log)
+    if isinstance(spec, Policy):
+        return spec
+    if is_unfitted(spec):
+        return fit(spec, log)
+    if hasattr(spec, "predict"):
+        return Classifier.on(spec, name, log)
+    if callable(spec):
+        return Function.on(spec, name, log)
+    raise InputError(f"Policy {name} is a {type(spec).__name__}. Give a spec, a function or a scikit-learn model.")
+
+
+def _from_text(spec: str, log: Log) -> Policy:
+    roles, columns = log.roles, log.columns
+    match spec.partition(":"):
+        case "logged", "", "":
+            if roles.rewards is not None:
+                raise InputError("A table of all actions' rewards has no logging policy. Compare with another.")
+            return Logged()
+        case "uniform", "", "":
+            return Uniform()
+        case "constant", _, label if label:
+            return Constant(label)
+        case "probability", _, column if column:
+            return ProbabilityColumn(require_column(column, columns, "probability:"))
+        case "columns", _, prefix if prefix:
+            return ProbabilityColumns(prefix, roles.labelled_columns(prefix, columns, f"Policy {spec}"))
+        case "table", _, path if path:
+            return JoinedTable.load(path, log)
+        case "column", _, column if column:
+            policy: Policy = ActionColumn(require_column(column, columns, "column:"))
+        case "sql", _, text if text:
+            policy = SqlRule(Rule.parse(text, columns, spec))
+        case _:
+            policy = _from_file(spec, log)
+    roles.refuse_outcomes(policy.columns, columns, f"Policy {spec}")
+    return policy
+
+
+def _from_file(path: str, log: Log) -> Policy:
+    if path.lower().endswith(_PICKLES):
+        raise InputError(f"Loading {path} runs the code inside it. If you trust the file, write pickle:{path}")
+    raise InputError(f"{path!r} is neither a policy spec nor a file. Use {SPECS}.")
