@@ -1,0 +1,1 @@
+"""The click commands. They hold no logic of their own."""

@@ -1,0 +1,85 @@
+"""The group of commands, and the exit codes."""
+
+import errno
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from offbandit import __version__
+from offbandit.errors import InputError, first_line
+from offbandit.reports.wording import printable
+
+COMMANDS = ("evaluate", "learn", "predict", "replay", "simulate", "check", "convert", "completion")
+BAD_INPUT, FAILURE, INTERRUPTED, CLOSED_PIPE = 2, 3, 130, 141
+
+
+class _Commands(click.Group):
+    """Each command lives in the module of its name, which is imported only if it is called."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"offbandit.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="offbandit")
+def offbandit() -> None:
+    """Evaluate, learn and replay policies on logs of (context, action, reward, propensity).
+
+    \b
+    Example:
+      offbandit evaluate example:newsletter --policy new=column:proposed
+
+    Exit codes: 0 done; 1 a --require rule is not met; 2 bad usage or input; 3 any other failure.
+    """
+
+
+def run() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    if (code := execute(sys.argv[1:])) < BAD_INPUT:
+        sys.exit(code)
+    # End now, without waiting for the threads that are still at work.
+    if spool := sys.modules.get("offbandit.logs.sources.spool"):
+        spool.remove_spools()
+    os._exit(code)
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run one command, tell any failure on stderr, and return the exit code."""
+    try:
+        code = offbandit.main(arguments, "offbandit", standalone_mode=False, obj=arguments)
+        sys.stdout.flush()
+        return int(code or 0)
+    except click.ClickException as error:
+        error.show()
+        return BAD_INPUT
+    except BaseException as error:  # polars' panics are not Exceptions
+        code, message = _failure(error)
+        if message:
+            click.echo(printable(message, keep="\n"), err=True)
+        return code
+
+
+def _failure(error: BaseException) -> tuple[int, str]:
+    if os.environ.get("OFFBANDIT_TRACEBACK"):
+        traceback.print_exception(error)
+    if isinstance(error, InputError):
+        return BAD_INPUT, f"Error: {error}"
+    if isinstance(error, click.Abort | KeyboardInterrupt):
+        return INTERRUPTED, "Interrupted."
+    if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):
+        return CLOSED_PIPE, ""
+    if isinstance(error, SystemExit) and not error.code:  # shell completion ends so
+        return 0, ""
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error):
+        return FAILURE, "Error: the disk is full, and nothing was written. Free some space, or point TMPDIR elsewhere."
+    hint = "" if isinstance(error, OSError | MemoryError) else " Set OFFBANDIT_TRACEBACK=1 to see where."
+    return FAILURE, f"Error: {type(error).__name__}: {first_line(error).rstrip('.')}.{hint}"

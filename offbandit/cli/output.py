@@ -1,0 +1,64 @@
+"""Run a command with progress on stderr, and print its result."""
+
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+import click
+
+from offbandit.engine import progress
+from offbandit.logs.output import check_output
+from offbandit.reports.wording import printable
+
+if TYPE_CHECKING:
+    from offbandit.reports.result import Result
+
+_QUIET_SECONDS = 2.0
+
+
+def emit(work: Callable[[], "Result"], style: str, report: str | None = None, inputs: Iterable[str] = ()) -> "Result":
+    """`inputs` are the command's arguments that may name files, which the report must not overwrite."""
+    if report:
+        specs = [part for text in inputs for part in (text, text.partition("=")[2])]
+        check_output(report, [part for spec in specs for part in (spec, spec.partition(":")[2]) if part])
+    meter = _Meter()
+    progress.set(meter.show)
+    try:
+        result = work()
+    finally:
+        meter.clear()
+    if report:
+        result.report(report, shlex.join(["offbandit", *click.get_current_context().obj]))
+    if style == "table":
+        from offbandit.reports.terminal import show
+
+        show(result.findings)
+    else:
+        click.echo(result.to_json() if style == "json" else result.to_csv(), nl=style == "json")
+    for notice in result.warnings:
+        click.secho(f"Warning: {printable(notice.message)}", err=True, fg="yellow")
+    return result
+
+
+class _Meter:
+    """Quiet at first; then one line that is redrawn in a terminal, or a line every ten seconds in a file."""
+
+    def __init__(self) -> None:
+        self._live = sys.stderr.isatty()
+        self._next = time.monotonic() + (_QUIET_SECONDS if self._live else 5.0)
+        self._drawn = False
+
+    def show(self, stage: str, done: int, total: int) -> None:
+        if (now := time.monotonic()) >= self._next:
+            self._next, self._drawn = now + (0.1 if self._live else 10.0), self._live
+            filled = 20 * done // max(total, done, 1)
+            line = (
+                f"{stage} {'━' * filled}{'·' * (20 - filled)} {done:,} of {total:,}" if total else f"{stage} {done:,}"
+            )
+            click.echo(f"\r{line}\x1b[K" if self._live else line, err=True, nl=not self._live)
+
+    def clear(self) -> None:
+        if self._drawn:
+            click.echo("\r\x1b[K", err=True, nl=False)

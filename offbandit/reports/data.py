@@ -1,0 +1,53 @@
+"""Results for programs: a frame, JSON and CSV."""
+
+import csv
+import io
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+import polars as pl
+
+from offbandit.findings import Findings, Record
+from offbandit.reports.wording import printable
+
+_TEXT_FIELDS = {"segment", "verdict", "comparator"}
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def frame(records: list[Record]) -> pl.DataFrame:
+    table = pl.DataFrame(_finite(records), infer_schema_length=None, strict=False)
+    empty = [name for name, dtype in table.schema.items() if dtype == pl.Null]
+    return table.cast({name: pl.String if name in _TEXT_FIELDS else pl.Float64 for name in empty})
+
+
+def as_json(findings: Findings) -> str:
+    head = {"command": findings.command, "rows": findings.rows} | findings.facts
+    body = {"warnings": [asdict(notice) for notice in findings.warnings], "results": findings.results}
+    return json.dumps(_finite(head | body | findings.details), indent=2, default=str)
+
+
+def as_csv(records: list[Record]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for record in records for key in record)), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _cell(value) for key, value in record.items()} for record in _finite(records))
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, str):
+        return ("'" if value.lstrip().startswith(_FORMULA_STARTS) else "") + printable(value)
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _finite(value: Any) -> Any:
+    """Plain Python values, with null for what is not a finite number."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    value = value.item() if hasattr(value, "item") else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,64 @@
+"""What every command returns in Python."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from offbandit.findings import Findings, Notice, Record
+from offbandit.logs.sources.table import Source
+from offbandit.reports import data
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    findings: Findings
+    seed: int = 0
+    source: Source | None = None
+
+    @property
+    def table(self) -> pl.DataFrame:
+        """One row for each record of the results."""
+        return data.frame(self.findings.results)
+
+    @property
+    def details(self) -> dict[str, pl.DataFrame]:
+        """Further tables, by name."""
+        return {name: data.frame(records) for name, records in self.findings.details.items()}
+
+    @property
+    def rows(self) -> int:
+        return self.findings.rows
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return self.findings.warnings
+
+    @property
+    def facts(self) -> Record:
+        return self.findings.facts
+
+    @property
+    def passed(self) -> bool:
+        """False if a `require` rule was not shown to hold."""
+        return self.facts.get("passed") is not False
+
+    def to_json(self) -> str:
+        return data.as_json(self.findings)
+
+    def to_csv(self) -> str:
+        return data.as_csv(self.findings.results)
+
+    def report(self, path: str | os.PathLike[str], command: str | None = None) -> None:
+        """Write one HTML file that opens with no network."""
+        raise NotImplementedError
+
+    def plot(self) -> Any:
+        """The report's charts, as one altair chart."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        from offbandit.reports.terminal import as_text
+
+        return as_text(self.findings)

@@ -1,0 +1,37 @@
+"""Numbers and labels as people read them."""
+
+import math
+import unicodedata
+
+_UNSAFE = {"Cc", "Cs", "Zl", "Zp"}
+_REORDERING = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def printable(text: object, keep: str = "") -> str:
+    """Control characters spelled out, so that a label cannot move the cursor or change a terminal's state."""
+    text = str(text)
+    if text.isprintable():
+        return text
+    unsafe = (c not in keep and (unicodedata.category(c) in _UNSAFE or c in _REORDERING) for c in text)
+    return "".join(repr(c)[1:-1] if bad else c for c, bad in zip(text, unsafe, strict=True))
+
+
+def decimals(*spans: tuple[float | None, float | None]) -> int:
+    """Enough to show two digits of the narrowest interval."""
+    widths = [high - low for low, high in spans if low is not None and high is not None and low < high < math.inf]
+    return min(max(1 - math.floor(math.log10(min(widths))), 0), 12) if widths else 4
+
+
+def number(value: float | None, places: int, signed: bool = False) -> str:
+    if value is None:
+        return "–"
+    sign = "+" if signed else ""
+    return f"{value:{sign}.3g}" if abs(value) >= 1e12 else f"{value:{sign}z,.{places}f}"
+
+
+def span(low: float | None, high: float | None, places: int, signed: bool = False) -> str:
+    return "–" if low is None or high is None else f"{number(low, places, signed)} to {number(high, places, signed)}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.6g}%"
