@@ -19,6 +19,12 @@ def open_source(data: Any, dialect: Dialect | None = None) -> Source:
         import polars as pl
 
         return FrameSource(pl.concat([pl.read_csv(file.path, infer_schema_length=None) for file in files]))
+    import pyarrow.parquet as pq
+
+    from offbandit.logs import stored
     from offbandit.logs.sources.parquet import ParquetSource
 
-    return ParquetSource(files, name)
+    source = ParquetSource(files, name)
+    records = {(pq.read_metadata(file.open()).metadata or {}).get(stored.KEY): file.path for file in files}
+    source.roles = stored.stored_roles(records)
+    return source

@@ -1,0 +1,113 @@
+"""Logs that carry their own roles: Parquet files with a small JSON record in their metadata."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+import polars as pl
+import pyarrow.parquet as pq
+
+from offbandit.errors import InputError, listing
+from offbandit.logs.output import atomic
+from offbandit.logs.roles import Roles
+
+KEY = b"offbandit"
+VERSION = 1
+
+# SQL can read other files through a subquery, and opening a log must not.
+_QUERY = re.compile(r"\b(select|read_(csv|ipc|json|parquet))\b", re.IGNORECASE)
+
+
+def _text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e300
+
+
+def _rule(value: Any) -> bool:
+    return _text(value) and not _QUERY.search(value)
+
+
+def _list_of(valid: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, list) and all(map(valid, value))
+
+
+# `model` is left out on purpose: it can name code to load.
+_STORABLE: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(("action", "reward", "cost", "rewards", "logging"), _text),
+    **dict.fromkeys(("id", "time", "unit", "available", "position", "sample_weight"), _text),
+    **dict.fromkeys(("propensity", "where"), _rule),
+    **dict.fromkeys(("metrics", "features", "categorical"), _list_of(_text)),
+    **dict.fromkeys(("missing_reward", "min_propensity", "max_weight", "max_rate", "bandwidth", "lipschitz"), _number),
+    **dict.fromkeys(("reward_range", "action_range"), _list_of(_number)),
+    "actions": _list_of(lambda label: isinstance(label, str | int | float)),
+    "drop_invalid": lambda value: value is True,
+}
+
+
+def write_log(
+    path: str | os.PathLike[str],
+    frames: Iterable[pl.DataFrame],
+    roles: Roles | Mapping[str, Any],
+    inputs: Iterable[str | os.PathLike[str]] = (),
+) -> int:
+    """Write frames of one schema, whole or not at all and never over an input. Returns the number of rows."""
+    record = json.dumps({"version": VERSION, "roles": storable(roles)})
+    with atomic(path, inputs) as draft:
+        tables, rows = (frame.to_arrow() for frame in frames), 0
+        if (first := next(tables, None)) is None:
+            raise InputError(f"There are no rows to write to {path}.")
+        with pq.ParquetWriter(draft, first.schema.with_metadata({KEY: record}), compression="zstd") as writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
+                rows += table.num_rows
+    return rows
+
+
+def storable(roles: Roles | Mapping[str, Any]) -> dict[str, Any]:
+    """The roles that are set, as they will be read back."""
+    given, unset = roles if isinstance(roles, Roles) else Roles().updated(**roles), Roles()
+    values = {name: getattr(given, name) for name in _STORABLE if getattr(given, name) != getattr(unset, name)}
+    plain = json.dumps(values, default=lambda value: value.item() if hasattr(value, "item") else str(value))
+    return _checked(json.loads(plain), "The log")
+
+
+def stored_roles(records: Mapping[bytes | None, str]) -> dict[str, Any]:
+    """The roles that a log's files agree on, given each distinct record with a file that holds it."""
+    stored = [(_parsed(record, path), path) for record, path in records.items() if record is not None]
+    for roles, path in stored[1:]:
+        first, first_path = stored[0]
+        if differing := [name for name in _STORABLE if roles.get(name) != first.get(name)]:
+            name = differing[0]
+            raise InputError(
+                f"{first_path} and {path} store different roles: {name} is {first.get(name)!r} in one and "
+                f"{roles.get(name)!r} in the other. Convert the originals together, or with the same options."
+            )
+    return stored[0][0] if stored else {}
+
+
+def _parsed(record: bytes, path: str) -> dict[str, Any]:
+    try:
+        content = json.loads(record)
+    except (ValueError, RecursionError):
+        content = None
+    version = content.get("version") if isinstance(content, dict) else None
+    if type(version) is int and version > VERSION:
+        raise InputError(f"{path} is in log format {version}, and this offbandit reads format {VERSION}. Upgrade it.")
+    if version != VERSION or not isinstance(content.get("roles"), dict):
+        raise InputError(f"The roles stored in {path} are damaged. Convert the original log again.")
+    return _checked(content["roles"], path)
+
+
+def _checked(roles: dict[str, Any], holder: str) -> dict[str, Any]:
+    if wrong := [name for name, value in roles.items() if not (name in _STORABLE and _STORABLE[name](value))]:
+        raise InputError(
+            f"{holder} has roles that a file may not store: {listing(wrong)}. A file holds only names, numbers and "
+            "rules over one row. Convert the original log without them."
+        )
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in roles.items()}
