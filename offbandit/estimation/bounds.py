@@ -85,7 +85,10 @@ class Bounds:
             return Target(a.tally, possible, seen, a.known, 0, estimate, a.linearised - _PARTNER, excess, True)
         tally = parts["difference"]
         seen, (low, high) = ((-tally.peak(f"-{name}"), tally.peak(name)) for name in ("weight", "possible"))
-        possible = (min(low, seen[0], -1e-6), max(high, seen[1], 1e-6))
+        low, high = max(low, -b.possible[1]), min(high, a.possible[1])
+        # Policies that never differ on these rows may still differ on a context that is too rare to have come up.
+        least = 1e-6 if high - low > 1e-6 or self.full_information else 1.0
+        possible = (min(low, seen[0], -least), max(high, seen[1], least))
         # B's control is A's, which is the partner, less the difference's.
         by_a, by_b = a.linearised[0] / a.linearised[1], b.linearised[0] / b.linearised[1]
         return Target(tally, possible, seen, a.known and b.known, 0, estimate, np.array([by_b, 1, by_a - by_b]), excess)

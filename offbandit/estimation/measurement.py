@@ -1,5 +1,6 @@
 """Read the log for an evaluation: check it, fit any reward models, and scan it once."""
 
+import math
 from dataclasses import dataclass
 
 from offbandit.errors import InputError
@@ -39,7 +40,7 @@ def columns_read(log: Log, policies: dict[str, Policy], question: Question) -> t
 
 def measure(log: Log, policies: dict[str, Policy], baseline: str, constants: bool, question: Question) -> Measurement:
     roles, logger = log.roles, Logger.of(log)
-    if roles.max_rate is not None and roles.max_rate < log.reward.mean:
+    if roles.max_rate is not None and log.reward.mean - roles.max_rate > 5 * _noise(log):
         raise InputError(f"--max-rate {roles.max_rate:g} is below the log's own mean, {log.reward.mean:.4g}. Raise it.")
     listed = {f"constant:{label}": Constant(str(label)) for label in log.actions.labels} if constants else {}
     shared = constants and policies[baseline] == Logged() and can_share_a_tally(log, logger, question.estimators)
@@ -81,6 +82,11 @@ def measure(log: Log, policies: dict[str, Policy], baseline: str, constants: boo
         tallies = {Key("value", name, key.metric, key.cut): tally for name, tally in each} | tallies
     places = list(range(first, first + len(by)))
     return Measurement(scan, policies | listed, tallies, places, len(cuts) - 1 if timeline else None, faults)
+
+
+def _noise(log: Log) -> float:
+    """A bound on the standard error of the log's mean reward."""
+    return math.sqrt(log.reward.variance * log.profile.dependence / log.profile.counts.sum())
 
 
 def _needs_model(log: Log, question: Question) -> bool:

@@ -222,6 +222,8 @@ class Log:
         """The table, the columns to read from it, and the function from its frames to batches."""
         table = self.table(columns := tuple(columns))
         boundary, filters = self._surveyed[0], self._filters
+        for column in set(columns).intersection(self.roles.features, self.source.strays) - {*self.roles.categorical}:
+            raise InputError(self.source.strays[column].describe(self.source.place))
         step = max(_BATCH_CELLS // len(self.actions), 64) if wide or self._has_matrices else None
 
         def batches(frame: pl.DataFrame, row: Ints) -> Iterator[Batch]:

@@ -4,7 +4,9 @@ The phantoms are half a row each at the worst ends of what is possible. They sta
 """
 
 import math
+from dataclasses import dataclass
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,85 +14,105 @@ from offbandit.arrays import Floats
 from offbandit.estimation.intervals.evidence import Evidence
 
 PHANTOM_COUNT = 0.5
-_MOST_STEPS = 200
+_MOST_STEPS = 100
 
 
 def lower(evidence: Evidence, tail: float, seed: int) -> float:
     """max over β, γ of exp((Σ c ln(Y − β C + γ) − G − z²/2) / N) − γ."""
-    control, score = np.hstack([evidence.seen.values, evidence.worst])
-    count = np.append(evidence.seen.counts, np.full(evidence.worst.shape[1], PHANTOM_COUNT))
+    seen = evidence.seen
+    control, score = np.concatenate([seen.values, evidence.worst], axis=1)
+    count = np.concatenate([seen.counts, np.full(evidence.worst.shape[1], PHANTOM_COUNT)])
     budget = control_likelihood(control, count) + NormalDist().inv_cdf(tail) ** 2 / 2
-    (c0, c1), (y0, y1) = evidence.worst[:, :2]
-    neutral = (y1 - y0) / (c1 - c0)  # the slope at which the phantoms are level, however far out they lie
-    centre = evidence.seen.mean[1]
-    rest = _maximise(control, score - centre, count / count.sum(), budget / count.sum(), neutral, evidence.slopes)
-    return float(centre + rest)
+    total, (level, regression) = float(count.sum()), _likely_slopes(evidence)
+    # Measured from here, Y is small beside γ, so that the logarithms keep their precision; and the best γ is above 0.
+    centre = float(seen.mean @ (-level, 1))
+    dual = _Dual(control, score - centre, count / total, budget / total, evidence.slopes)
+    return centre + dual.maximum(max(dual.start(level), dual.start(regression)))
 
 
 def control_likelihood(control: Floats, count: Floats) -> float:
-    """G = max over λ of Σ c ln(1 + λ C), by Newton's method inside a shrinking bracket."""
-    low, high, tilt = -1 / float(control.max()), -1 / float(control.min()), 0.0
+    """G = max over λ of Σ c ln(1 + λ C). Newton's method on the slope times the distances to its two poles."""
+    low, high = poles = -1 / float(control.max()), -1 / float(control.min())
+    tilt = 0.0
     for _ in range(_MOST_STEPS):
         ratio = control / (1 + tilt * control)
-        slope, curvature = float(count @ ratio), float(count @ ratio**2)
-        if slope**2 < 1e-12 * curvature:
+        slope, curvature = float(count @ ratio), float(count @ (ratio * ratio))
+        if slope**2 < 1e-10 * curvature:
             break
         low, high = (tilt, high) if slope > 0 else (low, tilt)
-        tilt += min(max(slope / curvature, 0.9 * (low - tilt)), 0.9 * (high - tilt))
+        damping = curvature - slope * (1 / (tilt - poles[0]) - 1 / (poles[1] - tilt))
+        guess = tilt + slope / damping if damping > 0 else math.inf
+        tilt = guess if low < guess < high else (low + high) / 2
     return float(count @ np.log1p(tilt * control))
 
 
-def _maximise(
-    control: Floats, score: Floats, share: Floats, budget: float, beta: float, slopes: tuple[float, float]
-) -> float:
-    """Damped Newton ascent of the concave dual. Any feasible (β, γ) is a valid bound, so stopping early is safe."""
-
-    def dual(beta: float, gamma: float) -> tuple[float, Floats]:
-        relative = (score - beta * control) / gamma
-        if gamma <= 0 or relative.min() <= -1:
-            return -math.inf, relative
-        return gamma * math.expm1(share @ np.log1p(relative) - budget), relative
-
-    beta = min(max(beta, slopes[0]), slopes[1])
-    # Measured from its mean, Y − β C is small beside γ, and the logarithms keep their precision.
-    offset = share @ (score - beta * control)
-    score = score - offset
-    residual = score - beta * control
-    typical = np.minimum(np.abs(residual), 1e3 * (share @ np.abs(residual)) * math.sqrt(1 / budget))
-    gamma = max(math.sqrt(share @ typical**2 / (2 * budget)), -1.5 * residual.min(), 1e-100)
-    value, relative = dual(beta, gamma)
-    for _ in range(_MOST_STEPS):
-        step, gain = _newton_step(control, share, relative, value / gamma, beta, slopes)
-        step, gain = step * gamma, gain * gamma
-        if gain <= 1e-10 * gamma * budget:
-            break
-        size = _longest_step(gamma * (1 + relative), step[1] - step[0] * control, gamma, step[1])
-        size = min(size, abs((slopes[int(step[0] > 0)] - beta) / step[0])) if step[0] else size
-        while (trial := dual(beta + size * step[0], gamma + size * step[1]))[0] < value + 0.1 * size * gain:
-            if (size := size / 2) < 1e-30:
-                return float(offset + value)
-        beta, gamma, (value, relative) = beta + size * step[0], gamma + size * step[1], trial
-    return float(offset + value)
+def _likely_slopes(evidence: Evidence) -> list[float]:
+    """The slope at which the phantoms are level however far out they lie, and the regression of Y on C."""
+    (c0, c1), (y0, y1) = evidence.worst[:, :2].tolist()
+    centred = evidence.seen.values - evidence.seen.mean[:, None]
+    variance, covariance = (centred @ (centred[0] * evidence.seen.counts)).tolist()
+    slopes = [(y1 - y0) / (c1 - c0), covariance / variance if variance > 1e-12 else 0.0]
+    return [min(max(slope, evidence.slopes[0]), evidence.slopes[1]) for slope in slopes]
 
 
-def _newton_step(
-    control: Floats, share: Floats, relative: Floats, height: float, beta: float, slopes: tuple[float, float]
-) -> tuple[Floats, float]:
-    """The step in (β, γ) and the gain that it promises, both in units of γ. `height` is the dual's value over γ."""
-    inverse = 1 / (1 + relative)
-    terms = np.stack([-control * inverse, -relative * inverse])
-    mean = terms @ share
-    terms -= mean[:, None]
-    (a, b), (_, c) = (1 + height) * (terms * share) @ terms.T
-    by_beta, by_gamma = (1 + height) * mean[0], height + (1 + height) * mean[1]
-    a, c = a * (1 + 1e-12) + 1e-200, c * (1 + 1e-12) + 1e-30
-    along_beta = (by_beta - b / c * by_gamma) / (a - b / c * b)
-    if (along_beta < 0 and beta <= slopes[0] + 1e-12) or (along_beta > 0 and beta >= slopes[1] - 1e-12):
-        along_beta = 0.0
-    step = np.array([along_beta, (by_gamma - b * along_beta) / c])
-    return step, by_beta * step[0] + by_gamma * step[1]
+class _Point(NamedTuple):
+    value: float
+    beta: float
+    gamma: float
 
 
-def _longest_step(inside: Floats, change: Floats, gamma: float, gamma_change: float) -> float:
-    """At most a whole step, and short of where a logarithm's argument or γ would reach 0."""
-    return 0.95 / max(-(change / inside).min(), -gamma_change / gamma, 0.95)
+@dataclass(frozen=True)
+class _Dual:
+    """It is concave, and its value at any feasible (β, γ) is a valid bound, so stopping early is safe."""
+
+    control: Floats
+    score: Floats
+    share: Floats
+    budget: float
+    slopes: tuple[float, float]
+
+    def at(self, beta: float, gamma: float) -> _Point:
+        rest = self.score - beta * self.control
+        if gamma <= 0 or rest.min() <= -gamma:
+            return _Point(-math.inf, beta, gamma)
+        return _Point(gamma * math.expm1(self.share @ np.log1p(rest / gamma) - self.budget), beta, gamma)
+
+    def start(self, beta: float) -> _Point:
+        """With the γ of the normal approximation, if that is feasible. Outlying phantoms are not let set its scale."""
+        rest = self.score - beta * self.control
+        variance = self.share[:-2] @ rest[:-2] ** 2
+        return self.at(beta, max(math.sqrt(variance / (2 * self.budget)), -1.5 * float(rest.min()), 1e-12))
+
+    def maximum(self, point: _Point) -> float:
+        """Damped Newton ascent."""
+        for _ in range(_MOST_STEPS):
+            by_beta, by_gamma, gain = self._newton_step(point)
+            if gain <= 1e-8 * point.gamma * self.budget + 1e-14:
+                break
+            size = 1.0
+            while (trial := self.at(point.beta + size * by_beta, point.gamma + size * by_gamma)).value < (
+                point.value + 0.1 * size * gain
+            ):
+                if (size := size / 2) < 1e-12:
+                    return point.value
+            point = trial
+        return point.value
+
+    def _newton_step(self, point: _Point) -> tuple[float, float, float]:
+        """The step in β and γ, cut short of any boundary, and the gain that it promises."""
+        value, beta, gamma = point
+        rest = self.score - beta * self.control
+        ratios = np.array([self.control, rest]) / (rest + gamma)
+        mean = ratios @ self.share
+        centred, height = ratios - mean[:, None], value + gamma
+        (a, b), (_, c) = ((centred * self.share) @ centred.T * height).tolist()
+        a, c = a * (1 + 1e-12) + 1e-100, c * (1 + 1e-12) + 1e-100
+        # The gradient is by β and by ln γ, which keeps the two on one scale.
+        up_beta, up_gamma = -height * float(mean[0]), value - height * float(mean[1])
+        by_beta = (up_beta - b / c * up_gamma) / (a - b / c * b)
+        room = self.slopes[by_beta > 0] - beta
+        by_beta = by_beta if abs(room) > 1e-12 else 0.0
+        by_gamma = (up_gamma - b * by_beta) / c
+        shrinkage = float((by_beta * ratios[0] + by_gamma * (ratios[1] - 1)).max())
+        size = 1 / max(1.0, shrinkage / 0.95, -by_gamma / 0.95, by_beta / room if by_beta else 0.0)
+        return size * by_beta, size * by_gamma * gamma, size * (up_beta * by_beta + up_gamma * by_gamma)

@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -10,6 +11,8 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
+
+import polars as pl
 
 from offbandit.errors import InputError, first_line, listing
 
@@ -52,6 +55,17 @@ def digest(files: Sequence[File]) -> str:
             ends = min(size, 1 << 18)
             hashed.update(b"%d %b %b" % (size, stream.read_at(ends, 0), stream.read_at(ends, size - ends)))
     return hashed.hexdigest()[:16]
+
+
+def partition_type(name: str, files: Sequence[File], without: File) -> pl.DataType:
+    """The type of a column that the file `without` does not hold, so that it must come from the folders' names."""
+    if lacking := [file for file in (without, *files) if name not in file.partition]:
+        raise InputError(f"{lacking[0].path} has no column {name!r}, which other files have. Leave that file out.")
+    values = {value for file in files if (value := file.partition[name]) is not None}
+    if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", value) for value in values):
+        return pl.Int64()
+    dates = pl.Series(sorted(values)).str.to_date("%Y-%m-%d", strict=False).cast(pl.String)
+    return pl.Date() if dates.to_list() == sorted(values) else pl.String()
 
 
 def _example(path: str) -> str:

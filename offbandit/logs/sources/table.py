@@ -1,7 +1,7 @@
 """What every source gives: a typed table in pieces that can be read independently, and in any process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate
@@ -12,7 +12,9 @@ import polars as pl
 
 from offbandit.arrays import Ints
 from offbandit.engine import CORES, Engine, Threads, progress
+from offbandit.errors import InputError
 from offbandit.findings import Notice
+from offbandit.logs.problems import Problem
 
 Part = TypeVar("Part")
 
@@ -111,7 +113,8 @@ class Source(ABC):
     name: str
     columns: list[str]
     paths: Sequence[str] = ()  # the files read, which no output may overwrite
-    roles: dict[str, Any] = {}  # noqa: RUF012 - those that the format implies or the file stores; never mutated
+    roles: Mapping[str, Any] = {}  # those that the format implies or the file stores
+    strays: Mapping[str, Problem] = {}  # columns of numbers that a little stray text has kept as text
     notices: Sequence[Notice] = ()  # what was skipped or assumed; complete after `load`
 
     @abstractmethod
@@ -131,6 +134,18 @@ def conformed(frame: pl.DataFrame, schema: dict[str, pl.DataType]) -> pl.DataFra
     if frame.columns == list(schema) and frame.dtypes == list(schema.values()):
         return frame
     return pl.DataFrame([frame[name].cast(dtype) for name, dtype in schema.items()])
+
+
+def common_type(name: str, types: Sequence[tuple[pl.DataType, str]]) -> pl.DataType:
+    """One type for a column, given the type that it has in each file."""
+    if all(dtype == types[0][0] for dtype, _ in types):
+        return types[0][0]
+    plain = [pl.String() if dtype in (pl.Categorical, pl.Enum) else dtype for dtype, _ in types]
+    try:
+        return pl.concat([pl.DataFrame(schema={name: dtype}) for dtype in plain], how="vertical_relaxed").dtypes[0]
+    except pl.exceptions.PolarsError as error:
+        found = "; ".join(f"{dtype} in {path}" for dtype, path in types[:5])
+        raise InputError(f"Column {name!r} has types that do not go together: {found}. Give it one type.") from error
 
 
 def _width(dtype: Any) -> int:

@@ -1,0 +1,115 @@
+"""How often the default interval covers the truth, and how wide it is beside the normal one.
+
+Run: python benchmarks/coverage_sweep.py [LOGS] [PART OF A SETTING'S NAME]
+"""
+
+import sys
+from collections import defaultdict
+from dataclasses import replace
+from statistics import NormalDist
+
+import numpy as np
+import polars as pl
+from harness import CACHE, print_table
+from worlds import settings
+
+from offbandit.estimation.judge import Judge
+from offbandit.estimation.measurement import measure
+from offbandit.estimation.question import Question
+from offbandit.logs.reading import as_log
+from offbandit.policies.specs import parse_policies
+
+Z = NormalDist().inv_cdf(0.975)
+SIZES = (200, 2_000, 20_000)
+
+
+def intervals(frame, world, **facts):
+    """For each quantity and estimator: whether it covers, its width, the same for the normal one, and any verdict."""
+    log = as_log(frame, model="columns:q", actions=range(world.mean.shape[1]), **facts)
+    policies = parse_policies({"b": "columns:b", "a": "columns:a", "logged": "logged"}, log, None)
+    question = Question.of(log, ["snips", "dr"])
+    judge = Judge(log, found := measure(log, policies, "b", False, question), "b", question)
+    a, b, logger = (world.value(policy) for policy in ("a", "b", "logger"))
+    # One comparison at a time, so that the joint correction does not hide a shortfall.
+    for comparison in judge.comparisons(judge.places, ["b", "a", "logged"], 0.05):
+        policy, scale = comparison.policy, comparison.bounds.scale
+        if comparison.name == "b":
+            quantity, truth, ends, estimate = "value", (b - scale.origin), comparison.value_ends, policy.estimate
+            error = comparison.bounds.error(policy)
+        else:
+            quantity, truth = ("A - B", a - b) if comparison.name == "a" else ("lift", logger - b)
+            ends, estimate, error = comparison.lift_ends, comparison.lift, comparison.lift_error
+        truth, (low, high) = truth / scale.step, ends or (-np.inf, np.inf)
+        yield (
+            (quantity, policy.estimator.name),
+            {
+                "covers": low - 1e-9 <= truth <= high + 1e-9,
+                "width": high - low,
+                "normal covers": estimate is not None and abs(estimate - truth) <= Z * error + 1e-9,
+                "normal width": 2 * Z * error,
+                "known": policy.weights.known and comparison.baseline.weights.known,
+                "withheld": replace(comparison, parts={}).has_too_few_rewards,
+                "alarm": bool(found.faults) or policy.weights.contradicted,
+            },
+        )
+
+
+def run(world, rows, logs, facts, seed=0):
+    """One record for each quantity and estimator."""
+    rng, found = np.random.default_rng([seed, rows]), defaultdict(list)
+    for _ in range(logs):
+        for key, outcome in intervals(world.log(rng, rows), world, **facts):
+            found[key].append(outcome)
+    for (quantity, estimator), outcomes in found.items():
+        table = pl.DataFrame(outcomes)
+        judged = table.filter(~pl.col("withheld"))
+        yield {
+            "quantity": quantity,
+            "estimator": estimator,
+            "logs": len(judged),
+            "coverage": judged["covers"].mean(),
+            "normal coverage": table["normal covers"].mean(),
+            "width ratio": table["width"].median() / max(table["normal width"].median(), 1e-12),
+            "known": table["known"].mean(),
+            "alarms": table["alarm"].mean(),
+        }
+
+
+def sweep(logs, chosen):
+    for name, world in settings().items():
+        known = {"unknown": {}, "known": {"logging": "mu"}}
+        known |= {"max rate": {"max_rate": world.mean.max()}} if "clicks" in name or "Thompson" in name else {}
+        for rows in SIZES if chosen in name else ():
+            for facts_name, facts in known.items():
+                about = {"setting": name, "rows": rows, "facts": facts_name, "bounded": not world.revenue}
+                yield from (about | record for record in run(world, rows, logs, facts))
+            print(name, rows, file=sys.stderr)
+
+
+def summary(table):
+    fair = (pl.col("normal coverage") >= 0.93) & (pl.col("width ratio") < 1e6)
+    return (
+        table.filter(pl.col("logs") >= table["logs"].max() / 2)
+        .group_by("bounded", "facts", "quantity", maintain_order=True)
+        .agg(
+            pl.len().alias("cases"),
+            pl.col("coverage").min().round(3).alias("worst coverage"),
+            pl.col("coverage").mean().round(3).alias("mean coverage"),
+            pl.col("normal coverage").min().round(3).alias("normal's worst"),
+            pl.col("width ratio").filter(fair).median().round(2).alias("median width over normal's"),
+            pl.col("alarms").max().round(3).alias("most alarms"),
+        )
+    )
+
+
+if __name__ == "__main__":
+    logs, chosen = int(sys.argv[1]) if sys.argv[1:] else 400, "".join(sys.argv[2:])
+    results = pl.DataFrame(sweep(logs, chosen), infer_schema_length=None)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    results.write_csv(CACHE / "coverage.csv")
+    print_table(summary(results).to_dicts())
+    print(f"\nThe lowest. The noise of each is about {np.sqrt(0.95 * 0.05 / logs):.3f}.\n")
+    lowest = results.filter(pl.col("logs") >= logs / 2).sort("coverage").head(8)
+    print_table(
+        lowest.select("setting", "rows", "facts", "quantity", "estimator", pl.col("coverage").round(3)).to_dicts()
+    )

@@ -1,0 +1,64 @@
+"""Sums and summaries of a batch by segment, with a row or a whole unit as the observation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from offbandit.arrays import Floats, Ints, distinct, largest_by, total_by
+from offbandit.estimation.segments import Segments
+from offbandit.estimation.summary import LEVELS, Summary, level
+from offbandit.logs.batch import Batch
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How the rows of a batch form segments, and independent observations within them."""
+
+    group: Ints | None
+    groups: int
+    rows: int
+    weight: Floats | None
+    member: Ints | None = None  # each row's observation, where that is a unit
+    member_group: Ints | None = None
+
+    @classmethod
+    def of(cls, batch: Batch, segments: Segments | None) -> "Grouping":
+        group, groups = (segments.of(batch), len(segments.labels)) if segments else (None, 1)
+        if batch.unit is None:
+            return cls(group, groups, len(batch), batch.sample_weight)
+        unit = batch.frame[batch.unit].rle_id().to_numpy().astype(np.int64)
+        keys, member = distinct(unit if group is None else unit * groups + group)
+        return cls(group, groups, len(batch), batch.sample_weight, member, keys % groups)
+
+    def crossed(self, batch: Batch) -> "Grouping":
+        """Each segment cut again by the logged action."""
+        actions = len(batch.actions)
+        group = batch.action if self.group is None else self.group * actions + batch.action
+        return Grouping(group, self.groups * actions, self.rows, self.weight)
+
+    @property
+    def has_sizes(self) -> bool:
+        return self.weight is not None or self.member is not None
+
+    def count(self) -> Floats:
+        return np.array([float(self.rows)]) if self.group is None else total_by(self.group, None, self.groups)
+
+    def total(self, values: Floats | None) -> Floats:
+        if values is None:
+            return np.zeros(self.groups)
+        values = values if self.weight is None else values * self.weight
+        return values.sum(keepdims=True) if self.group is None else total_by(self.group, values, self.groups)
+
+    def largest(self, values: Floats) -> Floats:
+        return values.max(keepdims=True) if self.group is None else largest_by(self.group, values, self.groups)
+
+    def summary(self, control: Floats, scores: Floats, partner: Floats, levels: Ints) -> Summary:
+        """`levels` are those of what varies among rows of like weight: the reward, or the model's error."""
+        columns, group = [control, scores, partner], self.group
+        if self.has_sizes:
+            size = np.ones(self.rows) if self.weight is None else self.weight
+            columns = [column * size for column in columns] + [size]
+            if self.member is not None:
+                columns, group = [total_by(self.member, column, 0) for column in columns], self.member_group
+            levels = level(np.where(columns[1] == 0, -columns[2], columns[1]))
+        return Summary.of(columns, level(columns[0]) * LEVELS + levels, group)
