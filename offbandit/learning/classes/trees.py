@@ -1,0 +1,103 @@
+"""Trees over quantile thresholds and category tests."""
+
+import math
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from offbandit.arrays import Floats
+from offbandit.errors import InputError
+from offbandit.findings import Notice
+from offbandit.learning.classes.base import Fitted, PolicyClass
+from offbandit.learning.classes.bins import Grid
+from offbandit.learning.classes.tables import Constants, leaves
+from offbandit.learning.rows import Rows
+from offbandit.logs.batch import Batch
+from offbandit.policies.partitions import Branch, Tree
+
+if TYPE_CHECKING:
+    from offbandit.learning.classes.search import Plan, Search
+
+MOST_DEPTH = 8
+MOST_BINS = 1024
+MOST_PAIR_FLOATS = 1 << 25  # in the histogram of one pair of features
+MOST_STEPS = 2e11  # of a search among the histograms, however few the rows
+DEPTH_3_STEPS = 2e10
+_DEPTH_3_PASSES = 32  # over a log that is not in memory
+
+
+@dataclass(frozen=True)
+class Trees(PolicyClass):
+    depth: int
+    bins: int
+    min_leaf: float  # rows, or below 1 a share of them
+
+    @property
+    def streams(self) -> bool:
+        return True
+
+    def log_size(self, batch: Batch) -> float:
+        return self._log_size(self.grid(batch), len(batch.actions))
+
+    def grid(self, batch: Batch) -> Grid:
+        return Grid.of(batch.frame, self.scope.features, self.scope.categorical, self.bins)
+
+    def learn(self, rows: Rows) -> Fitted:
+        from offbandit.learning.classes.search import Search
+
+        grid, actions = self.grid(rows.sample.batch), len(rows.order)
+        if not grid.axes:
+            return Constants(self.name, self.scope).learn(rows)
+        if search_steps(grid, actions, min(self.depth, 2), 0) > MOST_STEPS or (
+            grid.sizes.max() ** 2 * 2 * actions > MOST_PAIR_FLOATS
+        ):
+            raise InputError(
+                f"Class {self.name} is too large to search: {len(grid.tests):,} tests and {actions:,} actions. "
+                "Lower bins= or depth=, or name fewer features."
+            )
+        search = Search.over(rows, grid, max(self.min_leaf * rows.count if self.min_leaf < 1 else self.min_leaf, 1))
+        if self.depth <= 2 or (self.depth == 3 and _affords_depth_3(search, rows)):
+            plan = search.shallow(self.depth) if self.depth <= 2 else search.deep()
+            return Fitted(_tree(plan, grid, rows), self._log_size(grid, actions))
+        message = (
+            f"The tree of depth {self.depth} was grown by looking two levels ahead at each split, so a better one may "
+            "exist. The search is exact to depth 2, and to depth 3 with few enough features, bins and rows."
+        )
+        return Fitted(_tree(search.looking_ahead(self.depth), grid, rows), None, (Notice("look_ahead", message),))
+
+    def _log_size(self, grid: Grid, actions: int) -> float:
+        """A tree is a leaf or a test over two shallower ones: N(d) = K + T N(d − 1)²."""
+        size = leaf = math.log(actions)
+        for _ in range(self.depth if grid.tests else 0):
+            size = float(np.logaddexp(leaf, math.log(len(grid.tests)) + 2 * size))
+        return size
+
+
+def search_steps(grid: Grid, actions: int, depth: int, rows: float) -> float:
+    """About how many additions an exact search takes: to fill the histograms, and to try every tree on them."""
+    axes, tests = len(grid.axes), len(grid.tests)
+    return float(actions * (rows * axes**depth / min(depth, 2) + 4 * 2 ** (depth - 1) * tests**depth))
+
+
+def _affords_depth_3(search: "Search", rows: Rows) -> bool:
+    grid, widest = search.grid, int(search.grid.sizes.max())
+    floats = max(widest**3, 8 * widest * len(grid.tests)) * 2 * search.actions
+    if floats > MOST_PAIR_FLOATS or search_steps(grid, search.actions, 3, rows.count) > DEPTH_3_STEPS:
+        return False
+    passes = (pairs for size in grid.sizes for pairs in search.passes(size, 2))
+    return rows.stream is None or next(islice(passes, _DEPTH_3_PASSES, None), None) is None
+
+
+def _tree(plan: "Plan", grid: Grid, rows: Rows) -> Tree:
+    totals: list[Floats] = []
+
+    def node(plan: "Plan") -> Branch | int:
+        if plan.sides:
+            return Branch(grid.tests[plan.test], *map(node, plan.sides))
+        totals.append(plan.totals)
+        return len(totals) - 1
+
+    root = node(plan)
+    return Tree(**leaves(np.array(totals), rows), root=root)
