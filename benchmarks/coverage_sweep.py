@@ -62,6 +62,7 @@ def run(world, rows, logs, facts, seed=0):
             found[key].append(outcome)
     for (quantity, estimator), outcomes in found.items():
         table = pl.DataFrame(outcomes)
+        normal = table["normal width"].median()
         judged = table.filter(~pl.col("withheld"))
         yield {
             "quantity": quantity,
@@ -69,7 +70,7 @@ def run(world, rows, logs, facts, seed=0):
             "logs": len(judged),
             "coverage": judged["covers"].mean(),
             "normal coverage": table["normal covers"].mean(),
-            "width ratio": table["width"].median() / max(table["normal width"].median(), 1e-12),
+            "width ratio": table["width"].median() / normal if normal > 1e-6 else np.inf,
             "known": table["known"].mean(),
             "alarms": table["alarm"].mean(),
         }
@@ -87,7 +88,7 @@ def sweep(logs, chosen):
 
 
 def summary(table):
-    fair = (pl.col("normal coverage") >= 0.93) & (pl.col("width ratio") < 1e6)
+    fair = (pl.col("normal coverage") >= 0.93) & pl.col("width ratio").is_finite()
     return (
         table.filter(pl.col("logs") >= table["logs"].max() / 2)
         .group_by("bounded", "facts", "quantity", maintain_order=True)

@@ -46,9 +46,15 @@ class Cluster:
         if not threads:
             raise InputError("The Dask scheduler has no workers. Start some with: dask worker ADDRESS")
         # A task that returns the function ships it once, and runs again if the worker that holds it is lost.
-        shipped = self.client.submit(lambda: work, pure=False)
-        tasks = (self.client.submit(_apply, shipped, item, pure=False) for item in items)
-        yield from _in_order(tasks, ahead=3 * threads)
+        shipped = self._submit(lambda: work)
+        yield from _in_order((self._submit(_apply, shipped, item) for item in items), ahead=3 * threads)
+
+    def _submit(self, *call: Any) -> Any:
+        import dask
+
+        # Rows that only this machine holds travel inside their task, so that a lost worker loses nothing.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+            return self.client.submit(*call, pure=False)
 
 
 def engine_for(scheduler: Any = None) -> Engine:

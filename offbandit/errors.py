@@ -1,11 +1,15 @@
 """The one error that is the user's to fix, and help in wording it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
 class InputError(ValueError):
     """Bad usage or input. The message gives the place, the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:
@@ -17,6 +21,11 @@ def listing(items: Iterable[object], most: int = 12) -> str:
 
 def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
+
+
+def without_secrets(text: str) -> str:
+    """Addresses such as s3://key:secret@bucket, without the part before the @."""
+    return re.sub(r"(?<=://)[^\s@/:]*:[^\s@]*@", "", text)
 
 
 def first_line(error: BaseException) -> str:

@@ -30,7 +30,7 @@ _INTERVALS = ("el", "normal", "bootstrap", "hoeffding", "bernstein", "anytime")
     shell_complete=options.suggest(*_INTERVALS),
     help=f"{', '.join(_INTERVALS)}. Default: el. Use anytime for a log that you check as it grows.",
 )
-@click.option("--confidence", type=float, default=0.95, metavar="C", help="Default: 0.95.")
+@options.confidence
 @click.option("--metric", metavar="COL[:min]", multiple=True, help="Another outcome to report. Repeatable.")
 @click.option("--by", metavar="COL", multiple=True, help="Also report each segment of this column. Repeatable.")
 @click.option(

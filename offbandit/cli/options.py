@@ -54,6 +54,8 @@ features = together(
     _listed("--categorical", "A,B", "Features whose numbers are names."),
 )
 
+confidence = click.option("--confidence", type=float, default=0.95, metavar="C", help="Of intervals. Default: 0.95.")
+
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Spread the work over this Dask cluster.")
 
 roles = together(

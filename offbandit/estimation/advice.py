@@ -12,12 +12,14 @@ _Z_POWER = NormalDist().inv_cdf(POWER)
 
 
 def advise(comparison: Comparison, effect: float | None) -> Record:
-    """For a lift of the given size, or of the estimated one. `rows_needed` is None where no number of rows would do."""
+    """For a gain of the given size, or the estimated lift. `rows_needed` is None where no number of rows would do."""
     scale, policy = comparison.bounds.scale, comparison.policy
-    size = abs(comparison.lift or 0.0) if effect is None else abs(effect / scale.step)
+    for_the_better = -1 if scale.outcome.lower_is_better else 1
+    lift = comparison.lift or 0.0 if effect is None else for_the_better * abs(effect) / scale.step
+    size = abs(lift)
     rows = float(policy.tally.sums["rows"])
     blind = policy.weights.unsupported + comparison.baseline.weights.unsupported
-    times = _times_longer(comparison, size, blind)
+    times = _times_longer(comparison, lift, blind)
     share, trial_rows = _trial(comparison, size, rows)
     return {
         "policy": comparison.name,
@@ -41,21 +43,31 @@ def if_unseen_pays_alike(comparison: Comparison) -> tuple[float, float] | None:
     return scale.restored((low, high), scale.origin) if 2 * (high - low) < ends[1] - ends[0] else None
 
 
-def _times_longer(comparison: Comparison, size: float, blind: float) -> float:
-    """The factor at which the lift, less its own noise, clears the interval's half-width four times in five."""
-    fixed = blind / 2 + sum(comparison.bias)  # the part of the half-width that more rows do not shrink
-    if size <= max(fixed + blind / 2, 1e-9):
+def _times_longer(comparison: Comparison, lift: float, blind: float) -> float:
+    """The factor at which this lift, less its own noise, keeps the interval clear of 0 four times in five."""
+    bias = sum(comparison.bias)
+    if (room := abs(lift) - blind - bias) <= 1e-9:  # more rows shrink neither the unsupported part nor the bias
         return math.inf
     error, times = comparison.lift_error, 1.0
     for _ in range(4):
-        readings = comparison.policy.idealised(times), comparison.baseline.idealised(times)
+        policy, baseline = comparison.policy.idealised(times), comparison.baseline.idealised(times)
         parts = {name: tally.repeated(times) for name, tally in (comparison.parts or {}).items()}
-        low, high = comparison.lift_interval(*readings, parts)
-        needed = max((high - low) / 2 - fixed, 0.0) + _Z_POWER * error / math.sqrt(times)
-        times *= max((needed / (size - fixed)) ** 2, 0.1)
+        low, high = comparison.lift_interval(policy, baseline, parts)
+        centre = (policy.estimate or 0.0) - (baseline.estimate or 0.0)
+        # The interval is lopsided, so the side towards 0 counts. One that spans a fixed range has no clear centre.
+        reach = (high - low - blind) / 2 if blind else centre - low if lift > 0 else high - centre
+        times *= max(((reach - bias + _Z_POWER * error / math.sqrt(times)) / room) ** 2, 0.1)
         if times > MOST_ROWS:
             return math.inf
-    return times
+    return times * _variance_ratio(comparison, lift)
+
+
+def _variance_ratio(comparison: Comparison, lift: float) -> float:
+    """A reward in [0, 1] varies with its mean m as m (1 − m), and the planned mean is not the one that was seen."""
+    seen, planned = comparison.policy.estimate or 0.0, (comparison.baseline.estimate or 0.0) + lift
+    if not (0 < seen < 1 and 0 < planned < 1):
+        return 1.0
+    return min(max(planned * (1 - planned) / (seen * (1 - seen)), 0.5), 2.0)
 
 
 def _trial(comparison: Comparison, size: float, rows: float) -> tuple[float | None, float]:

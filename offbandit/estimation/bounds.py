@@ -84,11 +84,11 @@ class Bounds:
             possible, seen = _minus(a.possible, (1, 1)), _minus(a.seen, (1, 1))
             return Target(a.tally, possible, seen, a.known, 0, estimate, a.linearised - _PARTNER, excess, True)
         tally = parts["difference"]
-        seen, (low, high) = ((-tally.peak(f"-{name}"), tally.peak(name)) for name in ("weight", "possible"))
+        seen, (low, high) = tally.seen, tally.possible(self.method.proved)
         low, high = max(low, -b.possible[1]), min(high, a.possible[1])
         # Policies that never differ on these rows may still differ on a context that is too rare to have come up.
         least = 1e-6 if high - low > 1e-6 or self.full_information else 1.0
-        possible = (min(low, seen[0], -least), max(high, seen[1], least))
+        possible = (min(low, -least), max(high, least))
         # B's control is A's, which is the partner, less the difference's.
         by_a, by_b = a.linearised[0] / a.linearised[1], b.linearised[0] / b.linearised[1]
         return Target(tally, possible, seen, a.known and b.known, 0, estimate, np.array([by_b, 1, by_a - by_b]), excess)
@@ -117,8 +117,7 @@ class Bounds:
         summary = tally.modelled if self.modelled and tally.modelled else tally.plain
         size = float(tally.sums["size"])
         seen = _projected(summary, np.array([_CONTROL, _SCORE - target.less_logger * _PARTNER]), size)
-        if not self.method.proved:
-            seen = Points(seen.values - np.array(target.excess)[:, None], seen.counts)
+        seen = Points(seen.values - np.array(target.excess)[:, None], seen.counts)
         centre, errors = 0.0, (0.0, self._typical_top(target))
         if summary is not tally.plain:
             centre = tally.mean("direct") - target.less_logger * float(summary.sums[PARTNER]) / size

@@ -32,7 +32,8 @@ def _general(comparisons: list[Comparison], on_reward: list[Comparison]) -> Iter
         yield Notice(
             "weights_too_heavy",
             f"No verdict on {found}: it agrees with the logged action more often than the propensities allow. "
-            "It may have been computed from the action or the reward, or fitted on these rows.",
+            "It may have been computed from the action or the reward, or fitted on these rows; or the log is too "
+            "short to show every action, which --actions can list.",
         )
     if few := [c for c in comparisons if c.has_too_few_rewards]:
         metrics = listing(dict.fromkeys(repr(c.bounds.scale.outcome.name) for c in few))

@@ -28,7 +28,6 @@ class Comparison:
 
     def record(self) -> Record:
         policy, scale, weights = self.policy, self.bounds.scale, self.policy.weights
-        low, high = scale.restored(self.value_ends, scale.origin) if self.value_ends else (None, None)
         lift_low, lift_high = scale.restored(self.lift_ends, 0.0) if self.lift_ends else (None, None)
         limit = policy.limit
         return {
@@ -36,9 +35,7 @@ class Comparison:
             "metric": scale.outcome.name,
             "segment": self.segment,
             "estimator": policy.estimator.name,
-            "value": None if policy.estimate is None else scale.origin + scale.step * policy.estimate,
-            "low": low,
-            "high": high,
+            **self.value_record(),
             "lift": None if self.lift is None else scale.step * self.lift + 0.0,
             "lift_low": lift_low,
             "lift_high": lift_high,
@@ -52,6 +49,11 @@ class Comparison:
             "lambda": limit if limit is not None and math.isfinite(limit) else None,
             "rows_needed": None,
         }
+
+    def value_record(self) -> Record:
+        scale, estimate = self.bounds.scale, self.policy.estimate
+        low, high = scale.restored(self.value_ends, scale.origin) if self.value_ends else (None, None)
+        return {"value": None if estimate is None else scale.origin + scale.step * estimate, "low": low, "high": high}
 
     @property
     def lift(self) -> float | None:

@@ -36,10 +36,9 @@ def constant_tallies(shared: Tally, actions: int, logger: Logger) -> Iterator[Ta
     sums = {name: values.reshape(-1, actions).sum(axis=1) for name, values in shared.sums.items()}
     order, nothing = np.argsort(action, kind="stable"), np.zeros(len(sums["rows"]))
     for code, bins in enumerate(np.split(order, action[order].searchsorted(np.arange(1, actions)))):
-        own, (_, possible) = plain[bins], logger.weight_range(Picks(np.array([code])), logger.fixed)
-        peaks = {"weight": np.maximum(shared.peaks["weight"][code::actions], 0), "possible": nothing + possible}
-        peaks |= {"-weight": nothing, "-possible": nothing}
-        yield Tally(own + (everyone + _idle(own).repeated(-1)), None, sums, peaks, frozenset())
+        own, reach = plain[bins], logger.weight_range(Picks(np.array([code])), logger.fixed)
+        peaks = {"weight": np.maximum(shared.peaks["weight"][code::actions], 0), "-weight": nothing}
+        yield Tally(own + (everyone + _idle(own).repeated(-1)), None, sums, peaks, reach, frozenset())
 
 
 def _idle(summary: Summary) -> Summary:

@@ -1,9 +1,13 @@
 """Further tables for reports, drawn from the tallies."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from offbandit.arrays import distinct, total_by
 from offbandit.estimation.comparison import Comparison
+from offbandit.estimation.estimators import ESTIMATORS
+from offbandit.estimation.judge import Judge
 from offbandit.estimation.tally import CONTROL, SIZE
 from offbandit.findings import Record
 
@@ -27,3 +31,27 @@ def weight_histogram(comparisons: list[Comparison], names: list[str]) -> list[Re
             )
         ]
     return records
+
+
+def agreement(comparisons: list[Comparison], names: list[str]) -> list[Record]:
+    """Each policy's value of the reward by the estimators asked for, and by the two that come free with any."""
+    metric, values = comparisons[0].bounds.scale, {}
+    for comparison in comparisons:
+        if comparison.segment is None and comparison.bounds.scale is metric and comparison.name in names:
+            free = [replace(comparison.policy, estimator=ESTIMATORS[name]) for name in ("snips", "ips")]
+            values |= {(comparison.name, read.estimator.name): read.estimate for read in (comparison.policy, *free)}
+    return [
+        {"policy": name, "estimator": estimator, "value": metric.origin + metric.step * value}
+        for (name, estimator), value in values.items()
+        if value is not None
+    ]
+
+
+def timeline(judge: Judge, names: list[str]) -> list[Record]:
+    """The value of the reward in each period of --time, by the first estimator. Each interval stands alone."""
+    return [
+        {"policy": comparison.name, "period": comparison.segment} | comparison.value_record()
+        for comparison in judge.comparisons(judge.timeline, names, judge.joint_alpha)
+        if comparison.bounds.scale.outcome == judge.log.reward
+        and comparison.policy.estimator == judge.question.estimators[0]
+    ]

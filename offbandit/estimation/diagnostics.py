@@ -99,10 +99,12 @@ def _too_often(profile: Profile) -> list[int]:
     idle = np.maximum(profile.offered - profile.counts, 0)
     winnings = _winnings_of_inverse(inverse, weight, action, idle) / profile.dependence
     suspects = np.flatnonzero(is_significant(winnings, 2 * actions))
-    # Many actions that are each a little too frequent show only together.
+    if len(suspects) or profile.counts.min(initial=np.inf, where=profile.counts > 0) < 5 * profile.dependence:
+        return [int(code) for code in suspects]
+    # Actions that are each a little too frequent show only together. Where some are rare, though, the log lists just
+    # those that were lucky enough to come up, and they would all seem so.
     together = _winnings_of_inverse(inverse / actions, weight, np.zeros_like(action), np.zeros(1)) / profile.dependence
-    everyone = np.flatnonzero(mean_inverse_propensity(profile) > 1)
-    return [int(code) for code in (everyone if not len(suspects) and is_significant(together, 2)[0] else suspects)]
+    return [int(code) for code in np.flatnonzero((mean_inverse_propensity(profile) > 1) & is_significant(together, 2))]
 
 
 def _two_actions_disagree(log: Log) -> bool:

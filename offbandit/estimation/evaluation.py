@@ -1,11 +1,10 @@
 """Would these policies have done better than the baseline, and how sure is that?"""
 
-
-from offbandit.errors import InputError
+from offbandit.errors import InputError, without_secrets
 from offbandit.estimation.advice import advise
 from offbandit.estimation.cautions import cautions
 from offbandit.estimation.comparison import Comparison
-from offbandit.estimation.details import weight_histogram
+from offbandit.estimation.details import agreement, timeline, weight_histogram
 from offbandit.estimation.judge import Judge
 from offbandit.estimation.measurement import columns_read, measure
 from offbandit.estimation.question import Question
@@ -13,10 +12,12 @@ from offbandit.findings import Findings, Record
 from offbandit.logs.actions import Cells
 from offbandit.logs.columns import require_column
 from offbandit.logs.log import Log
+from offbandit.logs.roles import Roles
 from offbandit.policies.base import Policy
 from offbandit.policies.simple import Logged, Uniform
 
-MOST_DETAILED = 12  # policies that get advice, a timeline and a histogram of weights
+MOST_DETAILED = 12  # policies that get advice and a histogram of weights
+MOST_CURVES = 4
 
 
 def evaluate(log: Log, policies: dict[str, Policy], question: Question, baseline: str | None = None) -> Findings:
@@ -42,10 +43,11 @@ def evaluate(log: Log, policies: dict[str, Policy], question: Question, baseline
 
     featured = _featured(log, comparisons, list(policies) if not constants else [baseline, "uniform"])
     details = {
-        "advice": _advice(comparisons, records, featured, question),
+        "advice": _advice(comparisons, records, featured[:MOST_CURVES] if constants else featured, question),
         "gates": _gates(log, records, baseline, question),
         "weights": weight_histogram(comparisons, featured),
-        "timeline": [c.record() for c in judge.comparisons(judge.timeline, featured, 1 - question.confidence)],
+        "agreement": agreement(comparisons, featured),
+        "timeline": timeline(judge, featured[:MOST_CURVES]),
     }
     notices = [*log.notices, *notices, *measurement.faults, *cautions(log, comparisons, policies)]
     facts = describe(log) | {"baseline": baseline, "comparisons": judge.count, "listing": constants}
@@ -59,7 +61,8 @@ def describe(log: Log) -> Record:
     """The facts about a log that every command reports."""
     roles, actions = log.roles, log.actions
     return {
-        "log": log.source.name,
+        "log": without_secrets(log.source.name),
+        "roles": {name: value for name, value in vars(roles).items() if value != getattr(Roles(), name)},
         "actions": len(actions),
         "metrics": {
             name: "min" if outcome.lower_is_better else "max" for name, outcome in log.profile.outcomes.items()

@@ -51,7 +51,7 @@ class Judge:
     def comparisons(self, places: list[Place], names: list[str], joint_alpha: float) -> Iterator[Comparison]:
         if not places:
             return
-        tolerance = Tolerance.of(self.log, max(self.count, 1))
+        tolerance = Tolerance.of(self.log, max(self.count, 1), self.question.method.proved)
         for place in places:
             for metric in self.log.profile.outcomes:
                 yield from self._compared(metric, place, names, tolerance, joint_alpha)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from offbandit.arrays import Bools, Floats
+from offbandit.estimation.reach import Reach
 from offbandit.logs.batch import Batch
 from offbandit.logs.boundary import ROUNDING
 from offbandit.logs.log import Log
@@ -21,6 +22,7 @@ class Logger:
     two_actions: bool
     logged: Bools  # (1, K): the actions that the log shows
     sometimes_certain: bool
+    equal_rows: bool  # there are no sample weights
     min_propensity: float
     max_weight: float
 
@@ -37,6 +39,7 @@ class Logger:
             two_actions=len(log.actions) == 2 and not (roles.action_range or estimated),
             logged=logged[None],
             sometimes_certain=most.max() >= CERTAIN and not roles.action_range,
+            equal_rows=roles.sample_weight is None,
             min_propensity=declared if declared <= log.profile.least_propensity * (1 + 1e-6) else 0.0,
             max_weight=roles.max_weight or math.inf,
         )
@@ -53,19 +56,22 @@ class Logger:
         """With two actions, one's probability tells the other's."""
         return Spread(_both(choice.probability, batch)) if self.two_actions and isinstance(choice, Glimpse) else choice
 
-    def weight_range(self, choice: Choice, table: Floats | None) -> tuple[float, float]:
-        """The least and largest weight that the choice could have had, whatever the logger had drawn."""
-        low, high = 0.0, math.inf
-        if table is not None and isinstance(choice, Glimpse):
-            high = choice.peak / table.min(initial=np.inf, where=table > 0)
-        elif table is not None:
-            low, high = choice.weight_range(table)
-        declared = choice.peak / self.min_propensity if self.min_propensity else math.inf
-        return low, min(high, declared, self.max_weight)
+    def weight_range(self, choice: Choice, table: Floats | None) -> tuple[Reach, Reach]:
+        """The limits of −w and of w, whatever the logger had drawn."""
+        declared = min(choice.peak / self.min_propensity if self.min_propensity else math.inf, self.max_weight)
+        if table is None:
+            return Reach(0.0), Reach(declared)
+        if not isinstance(choice, Picks | Spread):
+            return Reach(0.0), Reach(min(declared, choice.peak / table.min(initial=np.inf, where=table > 0)))
+        ours, theirs = choice.against(table)
+        weights = ours / theirs
+        low = float(weights.min()) if isinstance(choice, Spread) and len(weights) else 0.0
+        varies = table is not self.fixed and self.equal_rows
+        return Reach(-low), Reach.of(weights, ours) if varies else Reach(float(weights.max(initial=0.0)))
 
     def unsupported(self, choice: Choice, batch: Batch, table: Floats | None) -> Floats | None:
         """The probability that the choice gives to actions that the logger could not take. None stands for 0."""
-        support = self.logged if table is None else self.logged & (table > 1 - CERTAIN)
+        support = self.logged if table is None else self.logged & (table > 0)
         support = support if batch.available is None else support & batch.available
         outside = None
         if not isinstance(choice, Glimpse) and (choice.strangers or not support.all()):

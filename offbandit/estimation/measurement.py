@@ -64,6 +64,7 @@ def measure(log: Log, policies: dict[str, Policy], baseline: str, constants: boo
             check_time(roles.time, sample.frame[roles.time].dtype)
             timeline = [segments_by(log, roles.time, sample, _TIME_QUANTILES)]
 
+    by += question.segments
     # A unit may span segments, so their tallies do not add up to the whole log's.
     cuts: list[Segments | None] = [None] if roles.unit or not by + timeline else []
     first, cuts = len(cuts), cuts + by + timeline

@@ -7,6 +7,7 @@ from offbandit.errors import InputError
 from offbandit.estimation.estimators import Estimator, parse_estimators
 from offbandit.estimation.gates import Gate
 from offbandit.estimation.intervals import Method, parse_method
+from offbandit.estimation.segments import Segments
 from offbandit.logs.columns import require_column
 from offbandit.logs.log import Log
 
@@ -20,6 +21,7 @@ class Question:
     gates: list[Gate]
     effect: float | None
     seed: int
+    segments: tuple[Segments, ...] = ()  # further ones, which read only the policies' columns
 
     @classmethod
     def of(
@@ -34,8 +36,7 @@ class Question:
         seed: int = 0,
     ) -> "Question":
         roles, method = log.roles, parse_method(interval)
-        if not 0.5 <= confidence <= 0.999999:
-            raise InputError(f"--confidence is {confidence:g}. Give a share from 0.5 to 0.999999, such as 0.95.")
+        check_confidence(confidence)
         unfit = {"--unit": roles.unit, "--sample-weight": roles.sample_weight}
         unfit |= {"--propensity estimate": "estimate" if roles.propensity == "estimate" else None}
         for option, given in unfit.items():
@@ -46,3 +47,8 @@ class Question:
         # Estimated propensities err, and a reward model cancels that error to first order.
         default = "sndr" if roles.propensity == "estimate" else "snips"
         return cls(parse_estimators(estimators or [default]), method, confidence, by, list(gates), effect, seed)
+
+
+def check_confidence(confidence: float) -> None:
+    if not 0.5 <= confidence <= 0.999999:
+        raise InputError(f"--confidence is {confidence:g}. Give a share from 0.5 to 0.999999, such as 0.95.")

@@ -59,9 +59,10 @@ class Reading:
     def idealised(self, longer: float = 1.0) -> "Reading":
         """As if the log were so many times longer, and the mean weight were 1 but for the unsupported share."""
         weights = replace(self.weights, excess=self.weights.mean + self.weights.unsupported - 1)
-        if not weights.known:
-            weights = replace(weights, possible=(0.0, weights.possible[1] * max(longer, 1)))
-        return replace(self, tally=self.tally.repeated(longer), weights=weights)
+        tally, (low, high) = self.tally.repeated(longer), weights.possible
+        high = max(high, tally.possible(strictly=False)[1]) if weights.known else high * max(longer, 1)
+        centred = Estimator("", self.estimator.modelled, normalised=True)
+        return replace(self, tally=tally, weights=replace(weights, possible=(low, high)), estimator=centred)
 
     def trusting(self) -> "Reading":
         """As if what the log has not seen of the policy paid like the rest."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from offbandit.estimation.scale import Scale
 from offbandit.estimation.segments import Segments
 from offbandit.estimation.summary import Summary, level
 from offbandit.estimation.tally import Tally
-from offbandit.estimation.terms import Term, difference_terms, logger_term, policy_term
+from offbandit.estimation.terms import ANY_WEIGHT, Term, difference_terms, logger_term, policy_term
 from offbandit.logs.actions import UNKNOWN
 from offbandit.logs.batch import Batch
 from offbandit.policies.base import Policy
@@ -23,7 +22,8 @@ from offbandit.policies.choice import Predict
 from offbandit.policies.simple import Logged
 
 
-class Key(NamedTuple):
+@dataclass(frozen=True)
+class Key:
     part: str  # value; difference, gain or loss against the baseline; or constants
     policy: str
     metric: str
@@ -79,7 +79,7 @@ class Scan:
                 for part, difference in difference_terms(term, baseline, batch, logger, table).items():
                     yield part, name, difference
         if self.all_constants:
-            yield "constants", "", Term(1 / batch.propensity, 1.0, (0.0, np.inf))
+            yield "constants", "", Term(1 / batch.propensity, 1.0, ANY_WEIGHT)
 
 
 class Rewards:
@@ -114,8 +114,8 @@ def _tally(term: Term, rewards: Rewards, grouping: Grouping, estimators: list[Es
     rows = grouping.count()
     sums = {"rows": rows, "size": rows if grouping.weight is None else grouping.total(np.ones(len(w)))}
     sums["unsupported"] = grouping.total(term.unsupported)
-    limits = {"-weight": -w.min(), "possible": term.possible[1], "-possible": -term.possible[0]}
-    if term.possible == (1, 1) and not term.choices and not grouping.has_sizes:
+    limits = {"-weight": -w.min()}
+    if term.reach[1].limit == 1 and not term.choices and not grouping.has_sizes:
         plain = Summary.of([r], rewards.levels, grouping.group).mapped(_AS_LOGGER)
     elif rewards.batch.rewards is None:
         plain = grouping.summary(control, w * r, partner, rewards.levels)
@@ -129,7 +129,7 @@ def _tally(term: Term, rewards: Rewards, grouping: Grouping, estimators: list[Es
     if term.partner is None and term.choices:
         sums |= {e.name: _biased_sums(e, w, rewards, model, grouping) for e in estimators if e.shrink}
     peaks = {"weight": grouping.largest(w)} | {name: np.full(grouping.groups, peak) for name, peak in limits.items()}
-    return Tally(plain, modelled, sums, peaks, frozenset(term.strangers))
+    return Tally(plain, modelled, sums, peaks, term.reach, frozenset(term.strangers))
 
 
 def _biased_sums(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from offbandit.arrays import Floats
+from offbandit.estimation.reach import Reach
 from offbandit.estimation.summary import Summary
 
 # The dimensions of a tally's summaries. An observation is a row, or the sum of a unit's weighted rows.
@@ -21,6 +22,7 @@ class Tally:
     modelled: Summary | None
     sums: dict[str, Floats]  # segments run along the last axis
     peaks: dict[str, Floats]  # likewise; a minimum is kept as the peak of minus the value
+    reach: tuple[Reach, Reach]  # of −weight and of weight, over all segments
     strangers: frozenset[Any]
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -29,6 +31,7 @@ class Tally:
             self.modelled + other.modelled if self.modelled and other.modelled else None,
             {name: values + other.sums[name] for name, values in self.sums.items()},
             {name: np.maximum(values, other.peaks[name]) for name, values in self.peaks.items()},
+            (self.reach[0] + other.reach[0], self.reach[1] + other.reach[1]),
             frozenset(sorted(self.strangers | other.strangers, key=str)[:100]),
         )
 
@@ -40,6 +43,7 @@ class Tally:
             self.modelled and self.modelled.group(number),
             {name: values[..., chosen].sum(axis=-1) for name, values in self.sums.items()},
             {name: values[..., chosen].max(axis=-1) for name, values in self.peaks.items()},
+            self.reach,
             self.strangers,
         )
 
@@ -50,8 +54,19 @@ class Tally:
     def peak(self, name: str) -> float:
         return float(self.peaks[name])
 
+    @property
+    def seen(self) -> tuple[float, float]:
+        """The range of the weights in the log."""
+        return -self.peak("-weight"), self.peak("weight")
+
+    def possible(self, strictly: bool) -> tuple[float, float]:
+        """The range that they could have had; unless `strictly`, without weights too rare to matter."""
+        low, high = (reach.limit if strictly else reach.telling for reach in self.reach)
+        return -low, high
+
     def repeated(self, times: float) -> "Tally":
         """As if each observation had been made so many times."""
         plain, modelled = self.plain.repeated(times), self.modelled and self.modelled.repeated(times)
         sums = {name: values * times for name, values in self.sums.items()}
-        return Tally(plain, modelled, sums, self.peaks, self.strangers)
+        reach = self.reach[0].repeated(times), self.reach[1].repeated(times)
+        return Tally(plain, modelled, sums, self.peaks, reach, self.strangers)

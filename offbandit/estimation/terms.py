@@ -8,8 +8,12 @@ import numpy as np
 
 from offbandit.arrays import Floats
 from offbandit.estimation.logger import Logger
+from offbandit.estimation.reach import Reach
 from offbandit.logs.batch import Batch
 from offbandit.policies.choice import Choice, surplus
+
+_EXACTLY_ONE = Reach(-1.0), Reach(1.0)
+ANY_WEIGHT = Reach(0.0), Reach(math.inf)
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,7 @@ class Term:
 
     weight: Floats
     mass: Floats | float  # the weight's mean, given the context
-    possible: tuple[float, float]  # the least and largest weight that the logger could have produced
+    reach: tuple[Reach, Reach]  # of −weight and of weight
     choices: list[tuple[int, Choice]] = field(default_factory=list)  # signed; d is the sum of their Σ π q
     partner: Floats | None = None  # by default the reward
     unsupported: Floats | None = None
@@ -26,13 +30,13 @@ class Term:
 
 
 def logger_term(batch: Batch) -> Term:
-    return Term(np.ones(len(batch)), 1.0, (1.0, 1.0))
+    return Term(np.ones(len(batch)), 1.0, _EXACTLY_ONE)
 
 
 def policy_term(choice: Choice, batch: Batch, logger: Logger, table: Floats | None) -> Term:
     if batch.rewards is not None:
         inside = np.broadcast_to(choice.average(np.ones((1, len(batch.actions)))), len(batch)).round(9)
-        return Term(inside, 1.0, (1.0, 1.0), [(1, choice)], None, 1 - inside, choice.strangers)
+        return Term(inside, 1.0, _EXACTLY_ONE, [(1, choice)], None, 1 - inside, choice.strangers)
     weight, outside = choice.taken(batch) / batch.propensity, logger.unsupported(choice, batch, table)
     return Term(weight, 1.0, logger.weight_range(choice, table), [(1, choice)], None, outside, choice.strangers)
 
@@ -44,12 +48,12 @@ def difference_terms(first: Term, second: Term, batch: Batch, logger: Logger, ta
     """
     (_, a), (_, b), actions = first.choices[0], second.choices[0], len(batch.actions)
     weight, gained, lost = first.weight - second.weight, surplus(a, b, actions), surplus(b, a, actions)
-    possible = (first.possible[0] - second.possible[1], first.possible[1] - second.possible[0])
+    reach = Reach(first.reach[0].limit + second.reach[1].limit), Reach(first.reach[1].limit + second.reach[0].limit)
     parts = {}
     if gained and lost and batch.rewards is None:
         everything = np.ones((1, actions))
         disagreement = np.broadcast_to(1 - a.average(everything) + gained.average(everything), len(batch))
-        possible = (-logger.weight_range(lost, table)[1], logger.weight_range(gained, table)[1])
+        reach = logger.weight_range(lost, table)[1], logger.weight_range(gained, table)[1]
         signs = {"gain": 1, "loss": -1}
-        parts = {part: Term(np.maximum(sign * weight, 0), disagreement, (0, math.inf)) for part, sign in signs.items()}
-    return {"difference": Term(weight, 0.0, possible, [(1, a), (-1, b)], first.weight - 1)} | parts
+        parts = {part: Term(np.maximum(sign * weight, 0), disagreement, ANY_WEIGHT) for part, sign in signs.items()}
+    return {"difference": Term(weight, 0.0, reach, [(1, a), (-1, b)], first.weight - 1)} | parts

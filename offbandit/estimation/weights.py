@@ -10,6 +10,7 @@ from offbandit.estimation.tally import CONTROL, SIZE, Tally
 from offbandit.logs.log import Log
 
 UNKNOWN_CEILING = 100  # times the number of observations: a weight so large that the log is unlikely to show one
+_FLOAT_ERROR = 2e-6  # as from propensities kept in single precision, or printed to six digits
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,13 @@ class Tolerance:
     heaviest: float  # the largest 1/p
     dependence: float
     tests: int
+    strict: bool  # for an interval with a proof, which takes the propensities and their range exactly as they are
 
     @classmethod
-    def of(cls, log: Log, tests: int) -> "Tolerance":
+    def of(cls, log: Log, tests: int, strict: bool) -> "Tolerance":
         heaviest = 1 / log.profile.least_propensity
         slack = math.inf if log.roles.propensity == "estimate" else SLACK + rounding(log.profile) * heaviest
-        return cls(slack, heaviest, log.profile.dependence, tests)
+        return cls(slack, heaviest, log.profile.dependence, tests, strict)
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,17 @@ class Weights:
         independent = size**2 / summary.squares[SIZE] if sized else size
 
         def noise(low: float, high: float) -> float:
-            return math.sqrt(max(high - 1, 1e-6) * max(1 - low, 1e-6) / independent) + 1e-7
+            return math.sqrt(max(high - 1, 1e-6) * max(1 - low, 1e-6) / independent)
 
-        seen, (low, high) = ((-tally.peak(f"-{name}"), tally.peak(name)) for name in ("weight", "possible"))
+        seen, (low, high) = tally.seen, tally.possible(tolerance.strict)
         outside = tally.mean("unsupported")
-        known = seen[1] <= high * (1 + 1e-6) < math.inf and not outside and 1 - mean <= 5 * noise(low, high)
+        within = seen[1] <= tally.possible(strictly=True)[1] * (1 + 1e-6) < math.inf
+        known = within and not outside and 1 - mean <= 5 * noise(low, high) + _FLOAT_ERROR
         ceiling = max(seen[1], UNKNOWN_CEILING * float(summary.count.sum()))
-        possible = (min(low, seen[0], 1 - 1e-6), max(high, 1 + 1e-6)) if known else (0.0, ceiling)
         is_short = 1 - mean > 5 * noise(0, tolerance.heaviest) + min(tolerance.slack, 5 * SLACK)
+        is_over = mean - 1 > 4 * noise(low if known else 0, seen[1]) and not tolerance.strict
+        excess = mean - 1 if is_over or abs(mean - 1) <= 2 * _FLOAT_ERROR else 0.0
+        possible = (min(low / (1 + excess), 1 - 1e-6), max(high / (1 + excess), 1 + 1e-6)) if known else (0.0, ceiling)
         return cls(
             mean=mean,
             ess=(mean * size) ** 2 / float(totals.squares[0]) if mean else 0.0,
@@ -63,7 +68,7 @@ class Weights:
             possible=possible,
             known=known,
             unsupported=max(outside, 1 - mean if is_short and (not outside or 1 - mean > 2 * outside) else 0.0),
-            excess=mean - 1 if mean - 1 > 4 * noise(possible[0], seen[1]) else 0.0,
+            excess=excess,
             contradicted=mean > 1 + tolerance.slack and _too_heavy(tally, totals.mean[:, 0], tolerance),
         )
 

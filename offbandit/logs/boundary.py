@@ -110,11 +110,11 @@ class Boundary:
             action = actions.locate(np.nan_to_num(point))
         else:
             inspection.flag(logged, missing(logged), "is missing")
-            offers = _offers(frame[roles.available]) if roles.available else None
+            offers = read_offers(frame[roles.available]) if roles.available else None
             actions = actions or self._actions_of(logged, offers)
             action = actions.encode(logged)[0]
             if offers is not None:
-                available = _availability(offers, actions)
+                available = availability(offers, actions)
                 absent = ~_at(available, action) & (action != UNKNOWN)
                 inspection.flag(offers, absent, "does not list the logged action")
         logging = self._logging(frame, actions, inspection) if self.logging else None
@@ -181,7 +181,7 @@ def _finite(column: pl.Series, inspection: Inspection, fill: float | None = None
     return np.where(absent, fill, values)
 
 
-def _offers(column: pl.Series) -> pl.Series:
+def read_offers(column: pl.Series) -> pl.Series:
     """The actions on offer, as lists. Text may spell them A|B, A;B, A,B or ["A", "B"]."""
     if isinstance(column.dtype, pl.List):
         return column
@@ -193,7 +193,7 @@ def _offers(column: pl.Series) -> pl.Series:
     return words.alias(column.name)
 
 
-def _availability(offers: pl.Series, actions: Actions) -> Bools:
+def availability(offers: pl.Series, actions: Actions) -> Bools:
     pairs = offers.to_frame("action").with_row_index("row").explode("action").drop_nulls()
     # One spare column takes the labels that only invalid rows hold.
     available = np.zeros((len(offers), len(actions) + 1), dtype=bool)

@@ -10,6 +10,7 @@ from offbandit.errors import InputError, first_line
 from offbandit.logs.columns import require_column
 
 _QUOTED_OR_DECIMAL = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|(?<![\w.])(\d+\.\d*|\.\d+)(?![\w.])""")
+_MOMENT = re.compile(r"(?:\b(?:date|timestamp)\s*)?('\d{4}-\d\d-\d\d([ T][\d:.]+)?')", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,15 @@ class Rule:
     def __call__(self, frame: pl.DataFrame) -> pl.Series:
         """One value for each row of the frame."""
         inputs = frame.select(**{name: pl.col(column) for name, column in zip(self.names, self.columns, strict=True)})
+        text = self.text
+        if any(dtype in (pl.Date, pl.Datetime) for dtype in inputs.dtypes):
+            # polars compares a date only with a typed literal, and never across time zones: use the column's own clock.
+            text = _MOMENT.sub(lambda match: f"{'TIMESTAMP' if match[2] else 'DATE'} {match[1]}", text)
+            inputs = inputs.with_columns(pl.selectors.datetime().dt.replace_time_zone(None))
         try:
-            if not pl.sql_expr(self.text).meta.is_row_separable(schema=inputs.schema):
+            if not (expression := pl.sql_expr(text)).meta.is_row_separable(schema=inputs.schema):
                 raise InputError(f"{self.what} looks beyond its own row. Aggregates and windows are not allowed.")
-            if not self.names:
-                return pl.select(pl.sql_expr(self.text)).to_series().new_from_index(0, frame.height)
-            return self._query(inputs)
+            values = inputs.select(expression).to_series()
         except pl.exceptions.PolarsError as error:
             raise InputError(f"{self.what} failed on this log: {first_line(error)}") from None
-
-    def _query(self, inputs: pl.DataFrame) -> pl.Series:
-        # A query, unlike a bare expression, knows the columns' types, and so compares dates with '2026-01-31'.
-        return inputs.sql(f"SELECT {self.text}\nFROM self").to_series()
+        return values if self.names else values.new_from_index(0, frame.height)

@@ -44,11 +44,10 @@ class Choice(ABC):
             total += table[:, action] * predict(np.where(played, action, UNKNOWN))
         return total
 
-    def weight_range(self, logger: Floats) -> tuple[float, float]:
-        """The least and largest π(a) / μ(a) over the rows and the actions that the logger μ may take."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            weights = np.where(logger > 0, self.table(logger.shape[1]) / logger, np.nan)
-        return float(np.nanmin(weights)), float(np.nanmax(weights))
+    def against(self, logger: Floats) -> tuple[Floats, Floats]:
+        """π(a) and μ(a), flat, over the rows and actions that the logger μ may take; perhaps only where π > 0."""
+        ours, theirs = np.broadcast_arrays(self.table(logger.shape[1]), logger)
+        return ours[theirs > 0], theirs[theirs > 0]
 
     @property
     def peak(self) -> float:
@@ -74,9 +73,9 @@ class Picks(Choice):
     def expect(self, predict: Predict, batch: Batch) -> Floats:
         return predict(self.action)
 
-    def weight_range(self, logger: Floats) -> tuple[float, float]:
+    def against(self, logger: Floats) -> tuple[Floats, Floats]:
         chances = self.average(logger)
-        return 0.0, 1 / chances.min(initial=np.inf, where=chances > 0)
+        return np.ones(np.count_nonzero(chances)), chances[chances > 0]
 
 
 @dataclass(frozen=True)
@@ -116,9 +115,6 @@ class Window(Choice):
         edges = np.linspace(self.cells.low, self.cells.high, actions + 1)
         below = np.clip((edges - self.start[:, None]) / (self.end - self.start)[:, None], 0, 1)
         return np.diff(below.round(12), axis=1)
-
-    def weight_range(self, logger: Floats) -> tuple[float, float]:
-        return 0.0, self.peak / logger.min(initial=np.inf, where=logger > 0)
 
     @property
     def peak(self) -> float:

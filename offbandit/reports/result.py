@@ -1,5 +1,6 @@
 """What every command returns in Python."""
 
+import html
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -51,12 +52,19 @@ class Result:
         return data.as_csv(self.findings.results)
 
     def report(self, path: str | os.PathLike[str], command: str | None = None) -> None:
-        """Write one HTML file that opens with no network."""
-        raise NotImplementedError
+        """Write one HTML file that opens with no network. `command` is printed as the way to repeat it."""
+        from offbandit.reports.html import write_report
+
+        write_report(self.findings, path, self.source, self.seed, command)
 
     def plot(self) -> Any:
         """The report's charts, as one altair chart."""
-        raise NotImplementedError
+        from offbandit.reports.html import combined_charts
+
+        return combined_charts(self.findings)
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="line-height: 1.3">{html.escape(repr(self))}</pre>'
 
     def __repr__(self) -> str:
         from offbandit.reports.terminal import as_text

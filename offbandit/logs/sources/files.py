@@ -34,6 +34,11 @@ class File:
         except OSError as error:
             raise InputError(f"Cannot open {self.path}: {first_line(error)}") from error
 
+    def constant(self, name: str, dtype: pl.DataType) -> pl.Expr:
+        """The value that this file's folder gives to a column."""
+        text = pl.lit(self.partition[name], pl.String)
+        return text.str.to_date("%Y-%m-%d") if dtype == pl.Date else text.cast(dtype)
+
 
 def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[File]:
     """Every file once, in the order given; within a folder or glob, by name."""
@@ -99,7 +104,7 @@ def _remote(address: str) -> list[File]:
             return [File(root, filesystem)]
         infos = filesystem.get_file_info(fs.FileSelector(root, recursive=True, allow_not_found=True))
     except (OSError, ValueError) as error:
-        raise InputError(f"Cannot reach {location.rpartition('@')[2]}: {first_line(error)}") from error
+        raise InputError(f"Cannot reach {location}: {first_line(error)}") from error
     pattern = root.rstrip("/") + (location.removeprefix(fixed) or "/*")
     paths = sorted(info.path for info in infos if info.is_file and fnmatchcase(info.path, pattern))
     return _data_files(paths, PurePosixPath(root), filesystem)

@@ -57,7 +57,7 @@ class ParquetPiece:
         schema = {name: self.schema[name] for name in columns}
         with _opened(stretch.file, stretch.metadata) as parquet:
             inside = set(parquet.schema_arrow.names) if stretch.file.partition else columns
-            constants = {name: pl.lit(stretch.file.partition[name]) for name in columns if name not in inside}
+            constants = {name: stretch.file.constant(name, schema[name]) for name in columns if name not in inside}
             names = [name for name in columns if name in inside]
             for batch in parquet.iter_batches(rows, stretch.groups, names, use_threads=False):
                 frame = pl.DataFrame(batch) if names else pl.DataFrame(height=batch.num_rows)
