@@ -1,0 +1,71 @@
+"""Random numbers inside compiled loops. A generator is an array of one word, so each run carries its own."""
+
+import math
+import zlib
+
+import numpy as np
+
+from offbandit.arrays import Bools, Floats, Hashes
+from offbandit.online.compiled import step
+
+
+def generator(*names: object) -> Hashes:
+    """Other names give independent numbers."""
+    return np.random.SeedSequence([zlib.crc32(str(name).encode()) for name in names]).generate_state(1, np.uint64)
+
+
+@step
+def scrambled(word: np.uint64) -> float:
+    """A number in [0, 1) for each word, by the SplitMix64 finaliser."""
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float(np.int64((word ^ (word >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
+
+
+@step
+def random(rng: Hashes) -> float:
+    rng[0] += np.uint64(0x9E3779B97F4A7C15)
+    return scrambled(rng[0])
+
+
+@step
+def normal(rng: Hashes) -> float:
+    """Marsaglia's polar method."""
+    while True:
+        x, y = 2 * random(rng) - 1, 2 * random(rng) - 1
+        square = x * x + y * y
+        if 0 < square < 1:
+            return x * math.sqrt(-2 * math.log(square) / square)
+
+
+@step
+def gamma(shape: float, rng: Hashes) -> float:
+    """Marsaglia and Tsang's method, for a shape of at least 1."""
+    d = shape - 1 / 3
+    while True:
+        z, u = normal(rng), 1 - random(rng)
+        v = (1 + z / math.sqrt(9 * d)) ** 3
+        if v > 0 and (u < 1 - 0.0331 * z**4 or math.log(u) < z * z / 2 + d * (1 - v + math.log(v))):
+            return d * v
+
+
+@step
+def total(values: Floats | Bools) -> float:
+    result = 0.0
+    for place in range(len(values)):
+        result += values[place]
+    return result
+
+
+@step
+def draw(weights: Floats | Bools, rng: Hashes) -> tuple[int, float]:
+    """A place, with probability in proportion to its weight; and that probability."""
+    whole = total(weights)
+    left, chosen = random(rng) * whole, 0
+    for place in range(len(weights)):
+        if weights[place] > 0:
+            chosen = place
+            left -= weights[place]
+            if left < 0:
+                break
+    return chosen, weights[chosen] / whole

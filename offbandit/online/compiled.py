@@ -1,0 +1,45 @@
+"""How a loop and an algorithm's two steps become one piece of machine code, which is kept on disk."""
+
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numba import njit
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Steps allocate nothing, so they can do without reference counts, which would cost more than most of them do.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+
+
+def step(function: Function) -> Function:
+    """Compiled into whichever loop calls it. It stays a plain function, for Python to call too."""
+    register_jitable(forceinline=True, **_OPTIONS)(function)
+    return function
+
+
+@cache
+def compiled(make: Callable[..., Function], *steps: Callable[..., Any]) -> Function:
+    """The loop that `make` builds around these steps."""
+    loop = make(*steps)
+    # numba notices changes only in the loop's own file. A name that tells the steps and their source covers the rest.
+    names = [f"{function.__module__.rpartition('.')[2]}_{function.__name__}" for function in steps]
+    loop.__qualname__ = "_".join([loop.__name__, *names, _source_stamp()])
+    machine_code: Function = njit(cache=True, nogil=True, **_OPTIONS)(loop)
+    return machine_code
+
+
+def plain(array: Any, dtype: type = np.float64) -> Any:
+    """Contiguous and writable, since a loop would be compiled afresh for any other kind of array."""
+    return np.require(array, dtype, "CW")
+
+
+@cache
+def _source_stamp() -> str:
+    here = Path(__file__).parent
+    files = sorted([*here.glob("*.py"), *here.glob("algorithms/*.py")])
+    return f"{zlib.crc32(b''.join(file.read_bytes() for file in files)):08x}"

@@ -1,0 +1,69 @@
+"""What a log must show before a replay of it means anything."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from offbandit.errors import InputError, listing
+from offbandit.estimation import diagnostics
+from offbandit.logs.log import Log
+from offbandit.logs.profile import Profile
+from offbandit.online.arena import Arena
+from offbandit.online.replay.census import Census
+
+_LEAST_ESTIMATED_SUPPORT = 0.75
+
+
+def refuse_changed(arena: Arena, columns: Sequence[str]) -> None:
+    if columns and (changed := diagnostics.changed_by_action(arena.log, arena.sample(columns), columns)):
+        raise InputError(diagnostics.describe_changed(changed))
+
+
+def missing_support(log: Log, census: Census) -> str | None:
+    """How the logger left out actions that an algorithm may want, if it did."""
+    profile, labels = log.profile, log.actions.labels
+    if log.roles.rewards is not None:
+        return None
+    if len(never := np.flatnonzero((profile.counts == 0) & (profile.offered > 0))):
+        return f"the log never shows {listing((repr(labels[code]) for code in never), 4)}"
+    if census.least_chance < 1e-9:
+        return "in some rows the logger gave an action no chance"
+    means = diagnostics.mean_inverse_propensity(profile)
+    if log.roles.propensity == "estimate":
+        short = np.flatnonzero((means < _LEAST_ESTIMATED_SUPPORT) & (profile.offered > 0)).tolist()
+    else:
+        short = _too_seldom(profile)
+    shown = listing((f"{labels[code]!r} in about {1 - means[code]:.0%}" for code in short), 4)
+    return f"the logger did not try {shown} of the rows" if short else None
+
+
+def is_arranged(log: Log, census: Census) -> bool:
+    """Whether the rows were put in order by what happened in them, which a live run could not meet.
+
+    The previous row's action is known before a row's own, so 1[they agree]/p has a mean of at most 1. Bernstein's
+    inequality bounds its total.
+    """
+    if log.roles.rewards is not None:
+        return False
+    by_reward = log.roles.time is None and min(census.rises, census.falls) == 0 < max(census.rises, census.falls)
+    reach = -math.log(diagnostics.FALSE_ALARMS) * log.profile.dependence / log.profile.least_propensity
+    return by_reward or census.repeats > 1.05 * census.weight + math.sqrt(2 * census.weight * reach) + reach
+
+
+def _too_seldom(profile: Profile) -> list[int]:
+    """Bets that the mean of 1[a]/p is below 1: for each action, and for all together."""
+    table, actions = profile.propensities, len(profile.actions)
+    action, weight = table["action"].to_numpy(), table["weight"].to_numpy()
+    written = weight / table["inverse"].to_numpy()
+    inverse = (1 + diagnostics.SLACK) / np.maximum(written - diagnostics.rounding(profile), written / 2)
+    gain = np.concatenate([1 - inverse, np.ones(actions)]) / inverse.max()
+    count = np.concatenate([weight, np.maximum(profile.offered - profile.counts, 0)])
+    each = diagnostics.log_winnings(gain, count, np.concatenate([action, np.arange(actions)]), actions)
+    offers = profile.offered.sum() / weight.sum()
+    together = diagnostics.log_winnings((offers - inverse) / inverse.max(), weight, np.zeros_like(action), 1)
+    means = diagnostics.mean_inverse_propensity(profile)
+    short = diagnostics.is_significant(each / profile.dependence, 2 * actions)
+    if not short.any():
+        short = (means < 1) & (profile.offered > 0) & diagnostics.is_significant(together / profile.dependence, 2)
+    return sorted(np.flatnonzero(short).tolist(), key=means.__getitem__)

@@ -1,0 +1,1 @@
+"""Run algorithms live in a world whose rewards are known, and measure their regret."""

@@ -1,0 +1,182 @@
+"""The built-in environments. The seed fixes the world; each run draws its own rounds from it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Floats, Ints
+from offbandit.errors import InputError
+from offbandit.learning.settings import Setting, one_of, parse_spec, positive, real, whole
+from offbandit.logs.batch import Batch
+from offbandit.logs.log import Log
+from offbandit.logs.reading import as_log
+from offbandit.online.arena import MOST_EXPERTS
+from offbandit.online.payoffs import COINS, NO_NOISE, Payoffs, Tent, height
+from offbandit.online.runs import STRETCH
+from offbandit.online.simulation.environment import ALL, Environment, World
+from offbandit.online.views import Grouping, Lookup
+from offbandit.policies.base import Policy
+from offbandit.policies.simple import Constant
+
+DEFAULT_EXPERTS = 16
+LINEAR_CONTEXTS = 20_000
+MOST_CELLS = 1 << 25  # contexts times actions or experts
+
+_ACTIONS, _GAP = whole(4, 2, 1_000), real(0.2, 0, 1)
+SETTINGS: dict[str, dict[str, Setting]] = {
+    "contexts": {"contexts": whole(4, 1, 100_000), "actions": _ACTIONS, "gap": _GAP},
+    "linear": {"features": whole(5, 1, 500), "actions": _ACTIONS},
+    "experts": {
+        "experts": whole(64, 1, MOST_EXPERTS),
+        "contexts": whole(256, 1, 100_000),
+        "actions": _ACTIONS,
+        "gap": _GAP,
+    },
+    "adversarial": {},
+    "lipschitz": {"lipschitz": positive(1.0, 1e6), "width": positive(None, 1), "peak": real(None, 0, 1)},
+    "needle": {"reduction": one_of("false", "false", "true")},
+}
+
+
+def built_in(spec: str, horizon: int, seed: int) -> Environment:
+    name, settings = parse_spec(spec, SETTINGS, "environment")
+    if settings.get("contexts", 1) * max(settings.get("actions", 1), settings.get("experts", 1)) > MOST_CELLS:
+        raise InputError(f"In {spec}, contexts times actions or experts is over {MOST_CELLS:,}. Lower one.")
+    return _MAKERS[name](np.random.default_rng([seed, 1]), horizon, **settings)
+
+
+def _contexts(rng: np.random.Generator, horizon: int, contexts: int, actions: int, gap: float) -> Environment:
+    """A few equally likely contexts, which take turns in which action is the best."""
+    best = rng.permutation(actions)[np.arange(contexts) % actions]
+    algorithms = "ucb1", "ucb1:by=context", "thompson:by=context", "exp4", "greedy", "explore-exploit"
+    table = "table:by=context"
+    log, experts = _one_best(best, actions, gap), _among_random(best, actions, DEFAULT_EXPERTS, rng)
+    return Environment(log, World(), table, table, ("uniform", *algorithms), experts)
+
+
+def _experts(
+    rng: np.random.Generator, horizon: int, experts: int, contexts: int, actions: int, gap: float
+) -> Environment:
+    """Each expert is a random table from contexts to actions. One of them always names the best action."""
+    best = rng.integers(0, actions, contexts)
+    algorithms = "uniform", "exp3-experts", "exp4", "greedy", "explore-exploit"
+    log = _one_best(best, actions, gap)
+    return Environment(log, World(), "finite", "finite", algorithms, _among_random(best, actions, experts, rng))
+
+
+def _linear(rng: np.random.Generator, horizon: int, features: int, actions: int) -> Environment:
+    """The mean is ½ + ½ θᵀx, with x and each action's θ on the unit sphere. Experts hold ever rougher copies of θ."""
+    x, theta = (_on_sphere(rng.normal(size=(count, features))) for count in (LINEAR_CONTEXTS, actions))
+    rough = [theta + blur * rng.normal(size=theta.shape) for blur in rng.permutation(DEFAULT_EXPERTS) / 8]
+    experts = _listed([(x @ guess.T).argmax(axis=1) for guess in rough])
+    algorithms = "uniform", "ucb1", "linucb", "lints", "squarecb", "exp4"
+    return Environment(_log(x, (0.5 + 0.5 * x @ theta.T).clip(0, 1)), World(), "linear", ALL, algorithms, experts)
+
+
+@dataclass(frozen=True)
+class Alternating(World):
+    """The first round pays (½, 0, 0), and the rest (0, 1, 0) and (1, 0, 0) by turns. The leader always loses."""
+
+    definition = "adversarial"
+    independent = False
+
+    def order(self, rows: int, horizon: int, rng: np.random.Generator) -> Iterator[Ints]:
+        for start in range(0, horizon, STRETCH):
+            rounds = np.arange(start, min(start + STRETCH, horizon))
+            yield np.where(rounds, 2 - rounds % 2, 0)
+
+    def payoffs(self, means: Floats, horizon: int, rng: np.random.Generator) -> Payoffs:
+        return Payoffs(means, NO_NOISE)
+
+
+def _adversarial(rng: np.random.Generator, horizon: int) -> Environment:
+    log = _log(np.zeros(3, np.int64), np.array([[0.5, 0, 0], [0, 1, 0], [1, 0, 0]]))
+    experts: dict[str, Policy] = {f"constant:{action}": Constant(action) for action in range(3)}
+    return Environment(log, Alternating(), "finite", "finite", ("uniform", "greedy", "exp3", "exp4"), experts)
+
+
+@dataclass(frozen=True)
+class Peaked(World):
+    """Each run draws its peak: from the candidates if there are any, else from all of [0, 1]."""
+
+    tent: Tent
+    candidates: tuple[float, ...]
+
+    def payoffs(self, means: Floats, horizon: int, rng: np.random.Generator) -> Payoffs:
+        peak = self.candidates[rng.integers(len(self.candidates))] if self.candidates else rng.random()
+        tent, cells = self.tent._replace(peak=float(peak)), means.shape[1]
+        return Payoffs(np.array([[height(tent, (cell + 0.5) / cells) for cell in range(cells)]]), COINS, tent)
+
+
+def _lipschitz(
+    rng: np.random.Generator, horizon: int, lipschitz: float, width: float | None, peak: float | None
+) -> Environment:
+    """One peak with slope L, whose foot and top lie equally far from ½."""
+    width = width or min(0.5 / lipschitz, 1.0)
+    if lipschitz * width > 1:
+        raise InputError(f"A peak of slope {lipschitz:g} and width {width:g} leaves [0, 1]. Lower one of them.")
+    tent = Tent(0.0, width, lipschitz, (1 - lipschitz * width) / 2)
+    return _line(Peaked(tent, () if peak is None else (peak,)), horizon)
+
+
+def _needle(rng: np.random.Generator, horizon: int, reduction: str) -> Environment:
+    """The mean is ½ + max(0, ε − |x − x*|), with ε = ½ T^−⅓ and x* one of 0, 2ε, 4ε, … 1."""
+    epsilon = horizon ** (-1 / 3) / 2
+    candidates = 2 * epsilon * np.arange(int(1 / (2 * epsilon) + 1e-9) + 1)
+    return _line(Peaked(Tent(0.0, epsilon, 1.0, 0.5, reduction == "true"), tuple(candidates)), horizon)
+
+
+def _line(world: Peaked, horizon: int) -> Environment:
+    """Algorithms for a finite set of actions play the (T / ln T)^⅓ cells of [0, 1]."""
+    cells = min(max(round((horizon / np.log(horizon + 2)) ** (1 / 3)), 2), 1_000)
+    frame = pl.DataFrame({"context": [0], "action": [0.5], "reward": [1.0], "propensity": [1.0]})
+    log = as_log(frame, action_range=(0.0, 1.0), bandwidth=0.5 / cells)
+    return Environment(log, world, "constant", ALL, ("uniform", "grid", "zooming"), lipschitz=world.tent.slope)
+
+
+class _Itself(Grouping):
+    """Each row of the table is a cell of its own."""
+
+    def __call__(self, batch: Batch) -> Ints:
+        return batch.row
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("context",)
+
+
+def _listed(tables: list[Ints]) -> dict[str, Policy]:
+    return {f"expert {number}": Lookup(_Itself(), table) for number, table in enumerate(tables, start=1)}
+
+
+def _among_random(best: Ints, actions: int, experts: int, rng: np.random.Generator) -> dict[str, Policy]:
+    tables = list(rng.integers(0, actions, (experts, len(best))))
+    tables[rng.integers(experts)] = best
+    return _listed(tables)
+
+
+def _one_best(best: Ints, actions: int, gap: float) -> Log:
+    means = 0.5 + gap * ((best[:, None] == np.arange(actions)) - 0.5)
+    return _log(np.arange(len(best)), means, categorical=["context"])
+
+
+def _log(context: Any, means: Floats, **roles: Any) -> Log:
+    columns = {f"mean_{action}": column for action, column in enumerate(means.T)}
+    return as_log(pl.DataFrame({"context": context} | columns), rewards="mean_", reward_range=(0.0, 1.0), **roles)
+
+
+def _on_sphere(points: Floats) -> Floats:
+    return np.asarray(points / np.linalg.norm(points, axis=1, keepdims=True))
+
+
+_MAKERS: dict[str, Callable[..., Environment]] = {
+    "contexts": _contexts,
+    "linear": _linear,
+    "experts": _experts,
+    "adversarial": _adversarial,
+    "lipschitz": _lipschitz,
+    "needle": _needle,
+}

@@ -1,0 +1,116 @@
+"""How much would each algorithm lose to the best policy, and does that stay under its bound?"""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from offbandit.arrays import Floats
+from offbandit.engine import Engine
+from offbandit.findings import Findings, Notice, Record
+from offbandit.logs.batch import Batch
+from offbandit.logs.roles import unique
+from offbandit.online import student
+from offbandit.online.algorithms import parse_algorithms
+from offbandit.online.arena import Arena
+from offbandit.online.compiled import plain
+from offbandit.online.policies import prepared
+from offbandit.online.runs import Watch, spread, stage_ends
+from offbandit.online.simulation.environment import Environment
+from offbandit.online.simulation.recording import check_recordable, record
+from offbandit.online.simulation.regret import Standard, comparator, proved_bound
+from offbandit.online.simulation.trials import Trials
+
+STAGES = 50
+DEFAULT_ROUNDS = 10_000
+MOST_SEEDS = 10_000
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    algorithms: Any
+    policies: Any
+    against: str | None
+    rounds: int | None  # by default, each row of the user's table once
+    seeds: int
+    confidence: float
+    seed: int
+    log: str | os.PathLike[str] | None = None
+    inputs: Iterable[str] = ()
+
+
+def simulate(environment: Environment, request: Request, engine: Engine) -> Findings:
+    given, log, notices = prepared(request.policies, environment.log, request.seed, environment.is_data)
+    arena = Arena(log, given or environment.experts, environment.policy_class, request.seed, environment.lipschitz)
+    defaults = ("uniform",) if request.log else unique([*environment.algorithms, "exp4" if given else None])
+    algorithms = parse_algorithms(request.algorithms or defaults, arena)
+    against = request.against or ("finite" if given and not log.roles.action_range else environment.against)
+    rivals, views = comparator(against, arena), {algorithm.view for algorithm in algorithms.values()}
+
+    columns = unique([*log.roles.context, *rivals.columns, *sorted({c for view in views for c in view.columns})])
+    batch = Batch.concat(log.fold(lambda batch: [batch], columns=columns))
+    means = plain(np.zeros((1, arena.actions)) if batch.rewards is None else log.reward.utility(batch.rewards))
+    world, ends = environment.world, stage_ends(horizon := request.rounds or len(batch), STAGES)
+    standard = Standard.of(rivals, batch, means, world, ends)
+    trials = Trials(
+        algorithms, world, batch, {view: view(batch) for view in views}, means, standard, ends, request.seed
+    )
+    if repeats := environment.is_data and horizon > len(batch):
+        message = f"The table has {len(batch):,} rows, so they repeat, and an algorithm can learn them by heart."
+        notices.append(Notice("repeated_rows", message))
+    if request.log:
+        check_recordable(log, algorithms, repeats)
+        notices += record(trials, log, request.log, request.inputs)
+
+    runs = [(name, number) for name in algorithms for number in range(request.seeds)]
+    found = spread(trials.regrets, runs, engine, Watch("Simulating", len(runs) * horizon))
+    regrets = dict(zip(algorithms, log.reward.span * np.reshape(found, (len(algorithms), -1, len(ends))), strict=True))
+    contenders = _contenders({name: curves[:, -1] for name, curves in regrets.items()}, request.confidence)
+    results, curves = [], []
+    for name, algorithm in algorithms.items():
+        bound = proved_bound(algorithm, standard, batch, means, world, ends)
+        curve = _curve(name, ends.tolist(), regrets[name], None if bound is None else log.reward.span * bound, request)
+        end = {field: curve[-1][field] for field in ("regret", "low", "high")}
+        about = {"comparator": against, "bound": curve[-1]["bound"], "contender": name in contenders}
+        about |= {"full_information": algorithm.informed, "tuning": algorithm.tuning(horizon)}
+        results.append({"algorithm": name, "rounds": horizon} | end | about)
+        curves += curve
+
+    facts: Record = {"environment": request.name, "actions": None if log.roles.action_range else arena.actions}
+    facts |= {"rounds": horizon, "seeds": request.seeds, "confidence": request.confidence, "comparator": against}
+    facts |= {"definition": world.definition, "experts": len(arena.policies), "log": request.log and str(request.log)}
+    facts |= {"candidates": [] if log.roles.features else log.roles.candidates(log.columns)}
+    return Findings("simulate", horizon, results, [*log.notices, *notices], facts, {"curves": curves})
+
+
+def _curve(name: str, rounds: list[int], regrets: Floats, bound: Floats | None, request: Request) -> list[Record]:
+    mean, margin = regrets.mean(axis=0), _margin(regrets, (1 - request.confidence) / 2)
+    return [
+        {"algorithm": name, "round": done, "regret": float(mean[stage])}
+        | {
+            end: None if request.seeds == 1 else float(mean[stage] + side * margin[stage])
+            for end, side in (("low", -1), ("high", 1))
+        }
+        | {"bound": None if bound is None else float(bound[stage])}
+        for stage, done in enumerate(rounds)
+    ]
+
+
+def _margin(runs: Floats, tail: float) -> Floats:
+    """Of the mean over independent runs."""
+    if len(runs) == 1:
+        return np.full(runs.shape[1:], np.inf)
+    return np.asarray(student.quantile(tail, len(runs) - 1) * runs.std(axis=0, ddof=1) / np.sqrt(len(runs)))
+
+
+def _contenders(regrets: dict[str, Floats], confidence: float) -> list[str]:
+    """Those that no other is shown to beat, run for run. They include the best at this confidence."""
+    tail = (1 - confidence) / max(len(regrets) - 1, 1)
+    return [
+        name
+        for name, own in regrets.items()
+        if not any((own - other).mean() > _margin(own - other, tail) for other in regrets.values())
+    ]

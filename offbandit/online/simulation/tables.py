@@ -1,0 +1,83 @@
+"""The user's table as an environment: it has a label, which pays 1, or a reward for every action."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Floats, Ints
+from offbandit.errors import InputError
+from offbandit.logs.actions import factorise
+from offbandit.logs.columns import require_column
+from offbandit.logs.log import Log
+from offbandit.logs.problems import missing
+from offbandit.logs.reading import as_log
+from offbandit.logs.sources import open_source
+from offbandit.logs.sources.dialect import Dialect
+from offbandit.logs.sources.table import Source
+from offbandit.online.payoffs import NO_NOISE, Payoffs
+from offbandit.online.runs import STRETCH
+from offbandit.online.simulation.environment import ALL, Environment, World
+
+MOST_CELLS = 1 << 27  # rows times columns and actions; the table is held in memory
+MOST_LABELS = 1_000
+_PAYS = "__offbandit_pays__"
+
+
+@dataclass(frozen=True)
+class Shuffled(World):
+    """Every row comes up once, in a random order, before any comes up again."""
+
+    independent = False
+
+    def order(self, rows: int, horizon: int, rng: np.random.Generator) -> Iterator[Ints]:
+        passes = max(STRETCH // rows, 1)
+        for done in range(0, horizon, rows * passes):
+            order = rng.permuted(np.tile(np.arange(rows), (passes, 1)), axis=1).ravel()[: horizon - done]
+            yield from np.split(order, range(STRETCH, len(order), STRETCH))
+
+    def payoffs(self, means: Floats, horizon: int, rng: np.random.Generator) -> Payoffs:
+        return Payoffs(means, NO_NOISE)
+
+
+def from_table(data: Any, label: str | None, options: dict[str, Any]) -> tuple[Environment, Source]:
+    if label is None:
+        log = as_log(data, **options)
+        source = log.source
+        check_size(source, log.rows * (len(log.actions) + len(log.roles.context)))
+    elif options.get("rewards") is not None:
+        raise InputError("Give --label or --rewards, not both.")
+    else:
+        dialect = {field.name: options[field.name] for field in fields(Dialect) if field.name in options}
+        source = data.source if isinstance(data, Log) else open_source(data, Dialect(**dialect))
+        label = require_column(label, source.columns, "--label")
+        roles = {name: value for name, value in options.items() if name not in dialect}
+        log = as_log(_with_rewards(source, label), **roles | {"rewards": _PAYS, "action": label})
+    contextual = ("linucb", "lints", "squarecb") if log.roles.features else ()
+    algorithms = "uniform", "ucb1", "thompson", *contextual
+    return Environment(log, Shuffled(), "linear" if contextual else "constant", ALL, algorithms, is_data=True), source
+
+
+def check_size(source: Source, cells: int) -> None:
+    if cells > MOST_CELLS:
+        raise InputError(
+            f"A simulation holds its table in memory, and {source.name} has more than {MOST_CELLS:,} values, counting "
+            "one for each action in each row. Take a sample, or stream it with replay --rewards."
+        )
+
+
+def _with_rewards(source: Source, label: str) -> pl.DataFrame:
+    table = source.load(source.columns, [label])
+    check_size(source, table.rows * table.width(source.columns))
+    if not table.rows:
+        raise InputError(f"{source.name} has no rows.")
+    frame = pl.concat(frame for frame, _ in table.frames(source.columns))
+    if (absent := missing(frame[label])).any():
+        raise InputError(f"The label {label!r} is missing at {source.place(int(absent.argmax()))}. Remove such rows.")
+    labels, index = factorise(frame[label])
+    if len(labels) > MOST_LABELS:
+        raise InputError(f"{label!r} has {len(labels):,} values, and the limit is {MOST_LABELS:,}. Check --label.")
+    check_size(source, table.rows * len(labels))
+    return frame.with_columns(pl.Series(f"{_PAYS}{name}", index == place) for place, name in enumerate(labels))

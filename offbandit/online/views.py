@@ -1,0 +1,145 @@
+"""What an algorithm reads from a batch. Runs that share a view compute it once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Floats, Ints, total_by
+from offbandit.errors import InputError, listing
+from offbandit.logs.batch import Batch
+from offbandit.logs.features import Encoder
+from offbandit.logs.log import Log
+from offbandit.online.compiled import plain
+from offbandit.policies.base import Policy
+from offbandit.policies.choice import Picks
+
+MOST_CONTEXT_CELLS = 2_000_000  # distinct contexts times actions
+_SLICE_CELLS = 1 << 21
+
+
+class View(ABC):
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that it treats as known before the action."""
+        return self.columns
+
+    @property
+    def width(self) -> int:
+        """About how many numbers it holds for each row."""
+        return 1
+
+    @abstractmethod
+    def __call__(self, batch: Batch) -> Any: ...
+
+    def slices(self, batch: Batch) -> Iterator[Batch]:
+        """Parts of a batch, short enough for what it makes of them to be small."""
+        rows = max(_SLICE_CELLS // self.width, 64)
+        starts = range(0, len(batch), rows)
+        return (batch.take(slice(start, start + rows)) if len(starts) > 1 else batch for start in starts)
+
+    def best(self, batch: Batch, means: Floats, weight: Floats) -> Floats:
+        """Each row's mean reward under the policy with the highest weighted total, of those that it can express."""
+        raise NotImplementedError
+
+
+class Everything(View):
+    """Expresses every policy, and so the best action in each round."""
+
+    def __call__(self, batch: Batch) -> None:
+        return None
+
+    def best(self, batch: Batch, means: Floats, weight: Floats) -> Floats:
+        return np.asarray(means.max(axis=1))
+
+
+class Grouping(View):
+    """Puts each row in one of `count` cells. The policies that it expresses play one action in each."""
+
+    count: int
+
+    def best(self, batch: Batch, means: Floats, weight: Floats) -> Floats:
+        cell = self(batch)
+        totals = np.column_stack([total_by(cell, weight * column, self.count) for column in means.T])
+        return np.asarray(means[np.arange(len(cell)), totals.argmax(axis=1)[cell]])
+
+
+class Blind(Grouping):
+    count = 1
+
+    def __call__(self, batch: Batch) -> Ints:
+        return np.zeros(len(batch), dtype=np.int64)
+
+
+BLIND, EVERYTHING = Blind(), Everything()
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Policy):
+    """One action for each cell."""
+
+    cells: Grouping
+    plays: Ints
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.cells.columns
+
+    def choose(self, batch: Batch) -> Picks:
+        return Picks(self.plays[self.cells(batch)])
+
+
+class Contexts(Grouping):
+    """A cell for each distinct value of some columns."""
+
+    def __init__(self, log: Log, by: tuple[str, ...]) -> None:
+        most = MOST_CONTEXT_CELLS // len(log.actions)
+
+        def limited(frame: pl.DataFrame) -> pl.DataFrame:
+            if (distinct := frame.unique(maintain_order=True)).height > most:
+                raise InputError(
+                    f"{listing(by)} takes more than {most:,} distinct values, too many to learn about one by one. "
+                    "Name coarser columns with by=, or use linucb."
+                )
+            return distinct
+
+        known = log.fold(
+            lambda batch: limited(batch.frame.select(by)), lambda *two: limited(pl.concat(two)), columns=by
+        )
+        self._by, self._known, self.count = by, known.with_row_index("__offbandit_cell__"), known.height
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self._by
+
+    def __call__(self, batch: Batch) -> Ints:
+        rows = batch.frame.select(self._by)
+        cells = rows.join(self._known, on=self._by, how="left", nulls_equal=True, maintain_order="left").to_series(-1)
+        return cells.to_numpy().astype(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Features(View):
+    """A constant 1, then the context as a linear model wants it."""
+
+    encoder: Encoder
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.encoder.columns
+
+    @cached_property
+    def width(self) -> int:
+        return 1 + self.encoder.dense(np.empty((0, len(self.encoder.features)))).shape[1]
+
+    def __call__(self, batch: Batch) -> Floats:
+        features: Floats = plain(np.insert(self.encoder.dense(self.encoder.codes(batch.frame)), 0, 1.0, axis=1))
+        return features
