@@ -1,30 +1,58 @@
 """Where rows come from. Each format is a `Source` that gives a `Table` in pieces."""
 
 import os
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from offbandit.logs.sources.dialect import Dialect
-from offbandit.logs.sources.files import find_files
+from offbandit.logs.sources.files import File, find_files
+from offbandit.logs.sources.formats import format_of
 from offbandit.logs.sources.frames import FrameSource
 from offbandit.logs.sources.table import Source
 
 
 def open_source(data: Any, dialect: Dialect | None = None) -> Source:
-    """From a path, folder or glob, a list of those, or a frame."""
+    """From a path, folder or glob, a list of those, or a frame. The path - is standard input."""
     paths = [data] if isinstance(data, str | os.PathLike) else data
     if not (isinstance(paths, list | tuple) and paths and all(isinstance(path, str | os.PathLike) for path in paths)):
         return FrameSource(data)
-    files, name = find_files(paths), os.fspath(paths[0])
-    if files[0].path.endswith(".csv"):
-        import polars as pl
+    names = list(dict.fromkeys(map(os.fspath, paths)))
+    files = _files(names)
+    return _source(files, files[0].path if names[0] == "-" else names[0], dialect or Dialect())
 
-        return FrameSource(pl.concat([pl.read_csv(file.path, infer_schema_length=None) for file in files]))
-    import pyarrow.parquet as pq
 
-    from offbandit.logs import stored
-    from offbandit.logs.sources.parquet import ParquetSource
+def _files(paths: list[str]) -> list[File]:
+    files: list[File] = []
+    for is_pipe, some in groupby(paths, lambda path: path == "-" or Path(path).is_fifo()):
+        if is_pipe:
+            from offbandit.logs.sources.piped import PipedFile
 
-    source = ParquetSource(files, name)
-    records = {(pq.read_metadata(file.open()).metadata or {}).get(stored.KEY): file.path for file in files}
-    source.roles = stored.stored_roles(records)
-    return source
+            files += map(PipedFile.of, some)
+        else:
+            files += find_files(some)
+    return files
+
+
+def _source(files: list[File], name: str, dialect: Dialect) -> Source:
+    """Each reader is imported only if it is used."""
+    form = format_of(files, dialect)
+    if form == "parquet":
+        from offbandit.logs.sources.parquet import ParquetSource
+
+        return ParquetSource(files, name)
+    if form == "arrow":
+        from offbandit.logs.sources.arrow import ArrowSource
+
+        return ArrowSource(files, name)
+    if form == "csv":
+        from offbandit.logs.sources.text.delimited import open_delimited
+
+        return open_delimited(files, name, dialect)
+    if form == "jsonl":
+        from offbandit.logs.sources.text.jsonl import open_json_lines
+
+        return open_json_lines(files, name, dialect)
+    from offbandit.logs.sources.vw.source import VwSource
+
+    return VwSource(files, name, dialect, form)

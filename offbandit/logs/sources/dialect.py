@@ -2,7 +2,37 @@
 
 from dataclasses import dataclass
 
+from offbandit.errors import InputError, listing
+
+FORMATS = ("csv", "jsonl", "parquet", "arrow", "vw-cb", "vw-adf", "vw-cats", "dsjson")
+_CHOICES = {"input_format": FORMATS, "decimal": (".", ","), "date_order": ("dmy", "mdy")}
+
 
 @dataclass(frozen=True)
 class Dialect:
+    """Each field is the command-line option of the same name. What is left out is read from the file."""
+
+    input_format: str | None = None
     encoding: str | None = None
+    separator: str | None = None
+    no_quotes: bool = False
+    skip_lines: int | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    na: tuple[str, ...] = ()
+    action_id: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "na", (self.na,) if isinstance(self.na, str) else tuple(map(str, self.na or ())))
+        object.__setattr__(self, "separator", "\t" if self.separator in ("tab", r"\t") else self.separator)
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in (None, *choices):
+                raise InputError(f"--{name.replace('_', '-')} must be one of: {listing(map(repr, choices))}.")
+        if (mark := self.separator) is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
+            raise InputError(f"--separator is {mark!r}. Give one ASCII character, such as ';', or the word tab.")
+        if self.skip_lines is not None and self.skip_lines < 0:
+            raise InputError(f"--skip-lines is {self.skip_lines}. Give the number of lines above the header.")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InputError(f"--encoding {self.encoding} is unknown. Try cp1252, latin-1 or utf-16.") from None

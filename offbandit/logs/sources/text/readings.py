@@ -1,0 +1,67 @@
+"""The ways in which a column of text can be read. Each gives null where a value does not fit it."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from offbandit.logs.sources.text.dates import date_format, dates
+
+_SPACES = " \u00a0\u202f'’"
+
+
+class Reading(NamedTuple):
+    resembles: Callable[[str], Any]  # a quick test of one value, to spare a pass over them all
+    read: Callable[[pl.Series], pl.Series]
+
+
+def integers(values: pl.Series) -> pl.Series:
+    """Only those that keep their spelling: not 007 or +7."""
+    numbers = values.cast(pl.Int64, strict=False)
+    return _only(numbers, numbers.cast(pl.String) == values)
+
+
+def _only(values: pl.Series, kept: pl.Series) -> pl.Series:
+    return values if kept.all() else values.set(~kept.fill_null(True), None)
+
+
+def _matching(pattern: str) -> Reading:
+    return Reading(re.compile(pattern).match, lambda values: _only(values, values.str.contains(pattern)))
+
+
+def _booleans(values: pl.Series) -> pl.Series:
+    return values.str.to_lowercase().replace_strict(["true", "false"], [True, False], default=None)
+
+
+def _numbers(mark: str, grouping: str) -> Reading:
+    """With this decimal mark. Thousands may be grouped, and a percentage is divided by 100."""
+    groups, point = f"[{grouping}{_SPACES}]", re.escape(mark)
+    whole = f"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{groups}[0-9]{{3}})+)"
+    pattern = f"^[-+−]?(?:{whole}(?:{point}[0-9]*)?(?:[eE][-+]?[0-9]+)?[{_SPACES}]?%?|(?i:inf|infinity|nan))$"
+
+    def read(values: pl.Series) -> pl.Series:
+        if mark == "." and (plain := values.cast(pl.Float64, strict=False)).null_count() == values.null_count():
+            return plain
+        spelled = _only(values, values.str.contains(pattern))
+        swaps = dict.fromkeys(grouping + _SPACES + "%", "") | {mark: ".", "−": "-"}
+        numbers = spelled.str.replace_many(swaps).cast(pl.Float64, strict=False)
+        return (numbers / 100).zip_with(spelled.str.ends_with("%").fill_null(False), numbers)
+
+    return Reading(re.compile(pattern).match, read)
+
+
+# In order of preference. "pointed" and "digits" stay text: 1.0 as a label, and 007 anywhere, keep their spelling.
+LABEL_READINGS = {
+    "integer": Reading(re.compile(r"-?[0-9]+$").match, integers),
+    "pointed": _matching(r"^-?[0-9]+\.0+$"),
+    "whole": Reading(re.compile(r"-?[0-9]+(\.0+)?$").match, lambda values: integers(values.str.replace(r"\.0+$", ""))),
+}
+VALUE_READINGS = {
+    "integer": LABEL_READINGS["integer"],
+    "digits": _matching(r"^[0-9]+$"),
+    ".": _numbers(".", ","),
+    ",": _numbers(",", "."),
+    "boolean": Reading(lambda text: text.lower() in ("true", "false"), _booleans),
+} | {order: Reading(partial(date_format, order=order), partial(dates, order=order)) for order in ("date", "dmy", "mdy")}

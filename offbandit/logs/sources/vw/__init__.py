@@ -1,0 +1,1 @@
+"""Vowpal Wabbit's logs: --cb, --cb_adf, --cats and dsjson."""

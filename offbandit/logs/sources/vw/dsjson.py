@@ -1,0 +1,148 @@
+"""Decision Service JSON, as Vowpal Wabbit and Azure Personalizer write it.
+
+Most of a line is the list of actions on offer, which repeats from line to line. It is cut out before the JSON is
+parsed, and each distinct action is parsed once.
+"""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Ints
+from offbandit.logs.sources.text import jsontext, marks
+from offbandit.logs.sources.text.chunks import LineError, TextFile
+from offbandit.logs.sources.text.dates import dates
+from offbandit.logs.sources.text.jsontext import Nesting
+from offbandit.logs.sources.vw.events import UNLABELLED, Events, named, refuse
+from offbandit.logs.sources.vw.flatten import features
+
+_FIELDS: dict[str, Any] = dict.fromkeys(("_label_cost", "_label_probability", "pdrop"), pl.Float64)
+_FIELDS |= {"_labelIndex": pl.Int64, "_skipLearn": pl.Boolean}
+_FIELDS |= dict.fromkeys(("Timestamp", "EventId", "_outcomes", "_label_ca"), pl.String)
+
+
+class _Spans(NamedTuple):
+    starts: Ints
+    stops: Ints
+
+    @property
+    def edges(self) -> Ints:
+        return np.column_stack(self).ravel()
+
+    def texts(self, data: bytes) -> pl.Series:
+        return marks.sliced(data, np.append(self.edges, len(data))).gather_every(2)
+
+    def where(self, chosen: Any) -> "_Spans":
+        return _Spans(self.starts[chosen], self.stops[chosen])
+
+
+def parse_dsjson(text: TextFile, data: bytes) -> Events:
+    data = jsontext.standard(data)
+    nesting = Nesting.of(data)
+    lists = _under_key("_multi", 3, data, nesting)
+    interiors = _Spans(lists.starts + 1, lists.stops - 1)
+    rest = marks.joined(marks.sliced(data, np.concatenate([[0], interiors.edges, [len(data)]])).gather_every(2))
+    rows, skipped = _decisions(_fields(rest), _contexts(data, rest, nesting, interiors), nesting.ends.size)
+    offers = _offers(data, nesting, lists).join(rows.select(event="line"), "event", "semi", maintain_order="left")
+    offers = named(_with_tags(offers), text.dialect.action_id, features)
+    rows = _with_actions(rows, offers)
+    events = rows.select(
+        "line",
+        "action",
+        "available",
+        cost=pl.col("_label_cost") + 0.0,  # no -0.0
+        propensity="_label_probability",
+        weight=1 / (1 - pl.col("pdrop").fill_null(0)),
+        time=dates(rows["Timestamp"], "date").cast(pl.Datetime("us", "UTC")),
+        id="EventId",
+    )
+    return Events(events, features(rows["context"]), skipped)
+
+
+def _leads(spans: _Spans, data: bytes, nesting: Nesting) -> pl.Series:
+    """The text before each span, back to the last bracket."""
+    return _Spans(nesting.places[nesting.places.searchsorted(spans.starts) - 1], spans.starts).texts(data)
+
+
+def _under_key(key: str, depth: int, data: bytes, nesting: Nesting) -> _Spans:
+    spans = _Spans(*nesting.spans(depth))
+    return spans.where(_leads(spans, data, nesting).str.strip_chars_end(": \t\r").str.ends_with(f'"{key}"').to_numpy())
+
+
+def _fields(data: bytes) -> pl.DataFrame:
+    """Of the lines that hold an object. A line that holds an array is a checkpoint."""
+
+    def read(texts: pl.Series) -> pl.DataFrame:
+        return pl.read_ndjson(marks.joined(texts), schema=_FIELDS)
+
+    texts = marks.lines_of(data)
+    for key in ('"_label_cost"', '"_label_probability"'):
+        texts = texts.str.replace(f"(?i){key}", key)
+    lines = jsontext.objects(texts.set(texts.str.starts_with("["), ""))
+    fields = jsontext.parsed(texts[lines], lines, read) if len(lines) else pl.DataFrame(schema=_FIELDS)
+    return fields.with_columns(line=lines)
+
+
+def _contexts(data: bytes, rest: bytes, nesting: Nesting, removed: _Spans) -> pl.DataFrame:
+    spans = _under_key("c", 2, data, nesting)
+    lost = np.append(0, np.cumsum(removed.stops - removed.starts))
+    moved = _Spans(*(places - lost[removed.stops.searchsorted(places)] for places in spans))
+    contexts = pl.DataFrame({"line": nesting.ends.searchsorted(spans.starts), "context": moved.texts(rest)})
+    refuse(contexts, pl.col("line").diff() == 0, 'has the key "c" twice. Correct it.')
+    return contexts
+
+
+def _decisions(fields: pl.DataFrame, contexts: pl.DataFrame, lines: int) -> tuple[pl.DataFrame, Counter[str]]:
+    rows = fields.join(contexts, on="line", how="left", maintain_order="left")
+    slots = pl.col("_outcomes").is_not_null() | pl.col("context").str.contains('"_slots"', literal=True)
+    refuse(rows, slots, "is a multi-slot event (CCB or slates), which is not read. Write a row a slot, for --position.")
+    message = "has a real-valued action, which is not read from dsjson. Write it as a table, for --action-range."
+    refuse(rows, pl.col("_label_ca").is_not_null(), message)
+    skipped = Counter({"empty or a checkpoint": lines - rows.height})
+    for reason, skip in {
+        "marked _skipLearn": pl.col("_skipLearn").fill_null(False),
+        "with no decision": pl.col("_label_cost").is_null() & pl.col("context").is_null(),
+        UNLABELLED: pl.col("_label_cost").is_null(),
+    }.items():
+        before, rows = rows.height, rows.filter(~skip)
+        skipped[reason] = before - rows.height
+    message = "has a pdrop of {}. The share of such events that was dropped must be from 0 to below 1."
+    refuse(rows, ~pl.col("pdrop").is_between(0, 1, closed="left"), message, "pdrop")
+    return rows, +skipped
+
+
+def _offers(data: bytes, nesting: Nesting, lists: _Spans) -> pl.DataFrame:
+    list_lines = nesting.ends.searchsorted(lists.starts)
+    if len(twice := np.flatnonzero(np.diff(list_lines) == 0)):
+        raise LineError(list_lines[twice[0]], 'has the key "_multi" twice. Correct it.')
+    spans = _Spans(*nesting.spans(4))
+    spans = spans.where(lists.edges.searchsorted(spans.starts) % 2 == 1)
+    lines = nesting.ends.searchsorted(spans.starts)
+    offers = pl.DataFrame({"event": lines, "line": lines, "text": spans.texts(data)})
+    follows = pl.lit(_leads(spans, data, nesting)).str.contains(r"^(\[|\}\s*,)\s*$")
+    refuse(offers, ~(follows & pl.col("text").str.starts_with("{")), "has a c._multi that is not a list of objects.")
+    return offers
+
+
+def _with_tags(offers: pl.DataFrame) -> pl.DataFrame:
+    def read(texts: pl.Series) -> pl.Series:
+        return texts.str.json_decode(pl.Struct({"_tag": pl.String})).struct.field("_tag")
+
+    distinct = offers.unique("text", keep="first", maintain_order=True)
+    tags = jsontext.parsed(distinct["text"], distinct["line"].to_numpy(), read)
+    return offers.join(distinct.select("text", tag=tags.replace("", None)), on="text", maintain_order="left")
+
+
+def _with_actions(rows: pl.DataFrame, offers: pl.DataFrame) -> pl.DataFrame:
+    lists = offers.group_by("line").agg(available="label")
+    rows = rows.join(lists, on="line", how="left", maintain_order="left")
+    index = pl.col("_labelIndex")
+    refuse(rows, pl.col("available").is_null(), "has a cost but no actions in c._multi.")
+    refuse(rows, index.is_null(), "has a cost but no _labelIndex, the chosen action's place in c._multi.")
+    outside = (index < 0) | (index >= pl.col("available").list.len())
+    refuse(
+        rows, outside, "has a _labelIndex of {}, which is no place in its c._multi. Places count from 0.", "_labelIndex"
+    )
+    return rows.with_columns(action=pl.col("available").list.get(index))
