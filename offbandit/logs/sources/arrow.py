@@ -33,7 +33,7 @@ class ArrowSource(Source):
         schema = {name: common_type(name, [(types[name], path) for types, path in schemas]) for name in columns}
         for file in self._files:
             self._starts.append(rows)
-            for frame in _frames(file, columns):
+            for frame in _frames(file, schema):
                 kept.append(store.keep(frame))
                 progress.get()("Reading rows", rows := rows + frame.height, 0)
         return table_of(schema, kept)
@@ -53,10 +53,10 @@ class ArrowSource(Source):
         return schema | {name: partition_type(name, self._files, file) for name in columns if name not in schema}
 
 
-def _frames(file: File, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+def _frames(file: File, schema: dict[str, pl.DataType]) -> Iterator[pl.DataFrame]:
     with _opened(file) as (layout, batches):
-        stored = [name for name in columns if name in layout.names]
-        folders = {name: pl.lit(file.partition[name], pl.String) for name in columns if name not in stored}
+        stored = [name for name in schema if name in layout.names]
+        folders = {name: file.constant(name, dtype) for name, dtype in schema.items() if name not in stored}
         for batch in batches:
             (used := batch.select(stored)).validate(full=True)  # polars trusts the offsets that it is handed
             frame = pl.DataFrame(used) if stored else pl.DataFrame(height=batch.num_rows)

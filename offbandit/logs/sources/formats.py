@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import PurePosixPath
 
 from offbandit.errors import InputError
@@ -69,6 +70,6 @@ def _vw_format(lines: list[str]) -> str | None:
         return "vw-cats"
     labelled = [bool(_VW_LABEL.search(head)) if line.strip() else None for line, head in zip(lines, heads, strict=True)]
     # An event of --cb_adf has one label on several lines, and ends with an empty line or with the file.
-    beside_label = any({one, other} == {True, False} for one, other in zip(labelled, labelled[1:], strict=False))
+    beside_label = any({one, other} == {True, False} for one, other in pairwise(labelled))
     in_blocks = beside_label and (None in labelled or labelled.count(True) == 1)
     return "vw-adf" if in_blocks or any(head.split()[:1] == ["shared"] for head in heads) else "vw-cb"

@@ -122,8 +122,8 @@ class TextFile:
         path, encoding = self.file.path, self.dialect.encoding
         codec = CODECS.get(PurePosixPath(path).suffix.lower())
         try:
-            with self.file.open() as raw:
-                stream = pa.input_stream(lzma.LZMAFile(raw)) if codec == "xz" else pa.input_stream(raw, codec)
+            with self.file.open() as raw, lzma.open(raw) if codec == "xz" else pa.input_stream(raw, codec) as unpacked:
+                stream = pa.input_stream(unpacked)
                 yield pa.transcoding_input_stream(stream, encoding, "utf-8") if encoding else stream
         except UnicodeError as error:
             raise InputError(f"{path} is not {encoding} text: {first_line(error)}. Check --encoding.") from None
@@ -145,7 +145,8 @@ def scan(files: Sequence[Text], parse: Callable[[Text, bytes], Output]) -> Itera
             return text, 0, error
 
     current, number, total = None, 0, 0
-    for text, lines, output in Threads().map(work, ((text, data) for text in files for data in text.chunks())):
+    chunks = ((file, data) for file in files for data in file.chunks())
+    for text, lines, output in Threads().map(work, chunks):
         current, number = text, number if text is current else text.first_line
         if isinstance(output, LineError):
             raise output.placed(text.file, number)

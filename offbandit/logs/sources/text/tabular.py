@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -21,7 +21,7 @@ _KINDS = {".": "number", ",": "number", "date": "date", "dmy": "date", "mdy": "d
 
 class TabularFile(TextFile, ABC):
     names: list[str]
-    above: Counter[str] = Counter()  # the lines skipped above the first record, by reason; never mutated
+    above: Mapping[str, int] = {}  # what was skipped above the first record, by reason
     expects_points = True  # nothing about the file hints at decimal commas
 
     @abstractmethod
@@ -91,7 +91,7 @@ class TabularSource(TextSource):
             for whole, part in zip(evidence.values(), found, strict=True):
                 whole.add(part)
         self._remember(chunks)
-        return evidence, sum((text.above for text in self._texts), skipped)
+        return evidence, sum((Counter(text.above) for text in self._texts), skipped)
 
     def _choice(self, name: str, evidence: dict[str, Evidence], is_label: bool) -> Choice:
         found = evidence[name]

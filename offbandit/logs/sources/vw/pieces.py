@@ -24,7 +24,7 @@ class EventPiece:
     start: int
     rows: int
     columns: dict[str, FeatureColumn]
-    folders: dict[str, pl.Series]  # the one value of each key=value folder
+    folders: dict[str, pl.Expr]  # the one value of each key=value folder
     every_action: pl.Series  # one list, for the events that name no offers
 
     def frames(self, columns: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
@@ -36,7 +36,7 @@ class EventPiece:
             if feature := self.columns.get(name):
                 return _spread(sparse.get((feature.name,)), feature.is_category, self.rows).alias(name)
             if name in self.folders:
-                return self.folders[name].new_from_index(0, self.rows)
+                return pl.select(self.folders[name].alias(name)).to_series().new_from_index(0, self.rows)
             if name == "available" and events[name].has_nulls():
                 return events.select(pl.col(name).fill_null(pl.lit(self.every_action).first())).to_series()
             return events[name]

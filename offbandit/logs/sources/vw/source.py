@@ -134,8 +134,8 @@ class VwSource(TextSource):
         features = {name: self._features[name] for name in schema if name in self._features}
         every_action = pl.Series([self._actions])
         for (first, parked), sparse in zip(self._chunks, self._sparse, strict=True):
-            events, partition = parked.kept.piece, files[first.path].partition
-            folders = {key: pl.Series(key, [partition[key]], pl.String) for key in schema if key in self._folders}
+            events, file = parked.kept.piece, files[first.path]
+            folders = {key: file.constant(key, dtype) for key, dtype in schema.items() if key in self._folders}
             for start in range(0, events.rows, step):
                 rows = min(step, events.rows - start)
                 piece = EventPiece(events, sparse, start, rows, features, folders, every_action)
