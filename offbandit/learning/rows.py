@@ -1,7 +1,7 @@
 """What a policy class learns from: rows with a score for every action, in memory or as a stream."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from offbandit.arrays import Bools, Floats, Ints, total_by
 from offbandit.engine import Threads
 from offbandit.logs.batch import Batch
+from offbandit.logs.log import Log
 from offbandit.policies.learned import first_on_offer
 
 _PART_ROWS = 50_000  # not set by the number of cores, so that sums are the same on every machine
@@ -18,11 +19,15 @@ _PART_ROWS = 50_000  # not set by the number of cores, so that sums are the same
 Fold = Callable[[Callable[[Any], Any], Callable[[Any, Any], Any]], Any]  # (summarise, merge) -> the whole summary
 
 
+def mapper(worth_threads: bool) -> Any:
+    return Threads().map if worth_threads else map
+
+
 @dataclass(frozen=True)
 class Scored:
     batch: Batch
     scores: Floats  # (rows, actions); higher is better
-    observed: Floats | None = None  # the logged action's reward on the scores' scale; None if only scores are known
+    observed: Floats | None = None  # the logged action's reward, less a function of the context alone
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -60,16 +65,23 @@ class Scored:
 
 
 @dataclass(frozen=True)
+class Stream:
+    log: Log
+    columns: tuple[str, ...]
+    score: Callable[[Batch], Scored]
+    rows: float  # about
+
+
+@dataclass(frozen=True)
 class Rows:
-    """A sample in memory and, if that is not all of them, a way to fold over the whole."""
+    """A sample in memory and, if that is not all of them, the stream of the whole."""
 
     sample: Scored
-    stream: Fold | None = None
-    total: float = 0  # about how many rows the stream has
+    stream: Stream | None = None
 
     @property
     def count(self) -> float:
-        return self.total if self.stream else len(self.sample)
+        return self.stream.rows if self.stream else len(self.sample)
 
     @cached_property
     def order(self) -> Ints:
@@ -77,23 +89,21 @@ class Rows:
         return np.lexsort((-self.sample.means, ~self.sample.logged))
 
     def where(self, chosen: Callable[[Batch], Bools]) -> "Rows":
-        """Some of the rows. The summary of a batch that has none of them is that of no rows."""
         kept, stream = chosen(self.sample.batch), self.stream
-
-        def some(summarise: Callable[[Scored], Any], merge: Callable[[Any, Any], Any]) -> Any:
-            assert stream is not None
-            return stream(lambda rows: summarise(rows.take(chosen(rows.batch))), merge)
-
-        return Rows(self.sample.take(kept), some if stream else None, self.total * kept.mean())
+        some = stream and replace(stream, log=stream.log.keep(chosen), rows=stream.rows * kept.mean())
+        return Rows(self.sample.take(kept), some)
 
     def fold(self, summarise: Callable[[Scored], Any], merge: Callable[[Any, Any], Any] = add) -> Any:
         return self.prepared(lambda rows: rows)(summarise, merge)
 
     def prepared(self, prepare: Callable[[Scored], Any]) -> Fold:
         """A fold over prepared rows, for several passes. Rows in memory are prepared only once."""
-        if (stream := self.stream) is not None:
-            return lambda summarise, merge: stream(lambda rows: summarise(prepare(rows)), merge)
+        if self.stream:
+            log, columns, score = self.stream.log, self.stream.columns, self.stream.score
+            return lambda summarise, merge: log.fold(
+                lambda batch: summarise(prepare(score(batch))), merge, columns=columns, wide=True, stage="Learning"
+            )
         starts = range(0, len(self.sample), _PART_ROWS)
-        each: Any = Threads().map if len(starts) > 1 else map
+        each = mapper(len(starts) > 1)
         parts = list(each(lambda start: prepare(self.sample.take(slice(start, start + _PART_ROWS))), starts))
         return lambda summarise, merge: reduce(merge, each(summarise, parts))

@@ -1,4 +1,4 @@
-"""Policies that play the action to which a model gives the most merit. The models are plain arrays."""
+"""Policies that play the action to which a model gives the most merit."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -24,17 +24,12 @@ class Model(ABC):
     @abstractmethod
     def __call__(self, inputs: Any) -> Floats: ...
 
+    def width(self, inputs: int) -> int:
+        """How many outputs so many inputs give. Raises ValueError if the arrays, read from a file, do not fit."""
+        raise ValueError("the model is not plain data")
+
     def read(self, encoder: Encoder, frame: pl.DataFrame) -> Any:
         return model_inputs(encoder, frame)
-
-
-@dataclass(frozen=True, eq=False)
-class Linear(Model):
-    weights: Floats  # (inputs, outputs)
-    offsets: Floats
-
-    def __call__(self, inputs: Any) -> Floats:
-        return np.asarray(inputs @ self.weights + self.offsets)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,11 @@
 """From what the user typed or passed to policies."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from offbandit.errors import InputError
+from offbandit.errors import InputError, listing
 from offbandit.logs.columns import require_column
 from offbandit.logs.log import Log
 from offbandit.logs.sql import Rule
@@ -61,7 +62,7 @@ def parse_policy(spec: Any, name: str, log: Log, fit: Fit) -> Policy:
     if isinstance(spec, str | Path):
         return _from_text(str(spec), log)
     if isinstance(spec, Policy):
-        return spec
+        return _readable(spec, name, log)
     if is_unfitted(spec):
         return fit(spec, log)
     if hasattr(spec, "predict"):
@@ -93,12 +94,29 @@ def _from_text(spec: str, log: Log) -> Policy:
         case "sql", _, text if text:
             policy = SqlRule(Rule.parse(text, columns, spec))
         case _:
-            policy = _from_file(spec, log)
-    roles.refuse_outcomes(policy.columns, columns, f"Policy {spec}")
+            policy = _from_file(spec)
+    return _readable(policy, spec, log)
+
+
+def _readable(policy: Policy, name: str, log: Log) -> Policy:
+    require_columns(policy, log.columns, name)
+    log.roles.refuse_outcomes(policy.columns, log.columns, f"Policy {name}")
     return policy
 
 
-def _from_file(path: str, log: Log) -> Policy:
+def require_columns(policy: Policy, columns: list[str], name: str) -> None:
+    if lacking := [column for column in policy.columns if column not in columns]:
+        raise InputError(
+            f"Policy {name} reads {listing(map(repr, lacking))}, which this table lacks. Add or rename it; the columns "
+            f"are: {listing(columns, 30)}."
+        )
+
+
+def _from_file(path: str) -> Policy:
     if path.lower().endswith(_PICKLES):
         raise InputError(f"Loading {path} runs the code inside it. If you trust the file, write pickle:{path}")
-    raise InputError(f"{path!r} is neither a policy spec nor a file. Use {SPECS}.")
+    if not os.path.isfile(os.path.expanduser(path)):  # noqa: PTH111, PTH113 - pathlib raises on a name that is too long
+        raise InputError(f"{path!r} is neither a policy spec nor a file. Use {SPECS}.")
+    from offbandit.policies.files import read_policy
+
+    return read_policy(path)

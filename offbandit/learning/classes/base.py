@@ -1,11 +1,13 @@
 """The interface of every policy class."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
-from offbandit.arrays import Floats
+from offbandit.arrays import Bools, Floats
 from offbandit.errors import InputError, listing
-from offbandit.findings import Notice
+from offbandit.findings import Notice, Record
 from offbandit.learning.rows import Rows, Scored
 from offbandit.logs.batch import Batch
 from offbandit.logs.log import Log
@@ -36,14 +38,19 @@ class Scope:
 @dataclass(frozen=True)
 class Fitted:
     policy: Policy
+    within: "PolicyClass"  # the class that it is the best of
     log_size: float | None = None  # ln|Π|, if the policy is the exact argmax over a finite Π
     notices: tuple[Notice, ...] = ()
+    tried: tuple[Record, ...] = ()  # the candidates, if there was a choice
+    judged_on: Callable[[Batch], Bools] | None = None  # the rows of the argmax, if others went to making the class
+    sampled: int | None = None  # the rows that it learned from, if it read only the sample
 
 
 @dataclass(frozen=True)
 class PolicyClass(ABC):
     name: str  # as typed
     scope: Scope
+    gives_rules: ClassVar[bool] = False
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -51,9 +58,9 @@ class PolicyClass(ABC):
         return self.scope.features
 
     @property
-    def streams(self) -> bool:
-        """Whether it learns from every row of a stream, and not only from the sample."""
-        return False
+    def inputs(self) -> tuple[str, ...]:
+        """Those of the columns that must have been known before the action."""
+        return self.columns
 
     def log_size(self, batch: Batch) -> float | None:
         """ln|Π| for these contexts and actions, or None if the class is infinite. Rewards are not read."""
@@ -71,3 +78,10 @@ class PolicyClass(ABC):
 
     def require_storable(self) -> None:  # noqa: B027 - most classes are
         """Refuse, before any fitting, if a policy file could not hold the result."""
+
+    def require_rules(self) -> None:
+        """Refuse, before any fitting, unless the result is sure to be a tree or a table."""
+        if not self.gives_rules:
+            raise InputError(
+                f"--sql needs a class that gives rules, and {self.name} does not. Use --class tree or table."
+            )

@@ -1,7 +1,7 @@
 """The tests that a tree may make. Each feature is cut into bins, and each test passes one run of them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +19,6 @@ class Axis:
 
     field: Field
     thresholds: Floats
-    gaps: bool
 
     @property
     def size(self) -> int:
@@ -39,8 +38,8 @@ class Axis:
             tests = [(Test(field, float(level), False), level + 1, level + 2) for level in range(self.size - 1)]
         else:
             tests = [(Test(field, cut, False), 1, place + 2) for place, cut in cuts]
-            tests += [(Test(field, cut, True), 0, place + 2) for place, cut in cuts if self.gaps]
-        return tests + ([(Test(field, None, True), 0, 1)] if self.gaps else [])
+            tests += [(Test(field, cut, True), 0, place + 2) for place, cut in cuts if field.feature.gaps]
+        return tests + ([(Test(field, None, True), 0, 1)] if field.feature.gaps else [])
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Grid:
             present = values[~np.isnan(values)]
             cuts = np.empty(0) if feature.kind == "category" else _thresholds(present, bins, feature.kind == "date")
             if len(present):
-                axes.append(Axis(Field.of(feature, frame), cuts, len(present) < len(values)))
+                axes.append(Axis(Field.of(replace(feature, gaps=len(present) < len(values)), frame), cuts))
         return cls(tuple(axis for axis in axes if axis.tests))
 
     @cached_property

@@ -1,39 +1,40 @@
-"""Linear policies, by weighted multinomial logistic regression."""
+"""Linear policies, by multinomial logistic regression in which every action of a row is a label with a weight."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from offbandit.arrays import Floats
-from offbandit.learning.classes.base import Fitted, PolicyClass
-from offbandit.learning.rows import Rows
+from offbandit.arrays import Floats, Ints
+from offbandit.learning.classes.modelled import Modelled, gains
+from offbandit.learning.rows import Scored
 from offbandit.logs.features import Encoder
-from offbandit.policies.argmax import Argmax, Linear, model_inputs
+from offbandit.policies.argmax import Model, model_inputs
+from offbandit.policies.models import Linear
 
 
 @dataclass(frozen=True)
-class Linears(PolicyClass):
+class Linears(Modelled):
     penalty: float
 
-    def learn(self, rows: Rows) -> Fitted:
+    def model(self, rows: Scored, encoder: Encoder) -> tuple[Model, Ints] | None:
         from scipy.optimize import minimize
 
-        sample, outputs = rows.sample, np.flatnonzero(rows.sample.logged)
-        encoder = Encoder.fit(sample.batch.frame, self.scope.features, self.scope.categorical)
-        x = np.column_stack([model_inputs(encoder, sample.batch.frame), np.ones(len(sample))])
-        gains = sample.scores[:, outputs] - sample.scores[:, outputs].min(axis=1, keepdims=True)
-        gains *= sample.weight[:, None] * len(x) / (gains.sum() or 1.0)
-        mass = gains.sum(axis=1, keepdims=True)
+        outputs, n = np.flatnonzero(rows.logged), len(rows)
+        x = np.column_stack([model_inputs(encoder, rows.batch.frame), np.ones(n)])
+        gain = gains(rows)[:, outputs]
+        mass, pull = gain.sum(axis=1), gain.T @ x
 
-        def loss(flat: Floats) -> tuple[float, Floats]:
-            weights = flat.reshape(-1, len(outputs))
-            logits = x @ weights
-            logits -= logits.max(axis=1, keepdims=True)
-            total = (odds := np.exp(logits)).sum(axis=1, keepdims=True)
-            value = (mass * np.log(total)).sum() - (gains * logits).sum() + self.penalty * flat @ flat / 2
-            return value, (x.T @ (odds * (mass / total) - gains)).ravel() + self.penalty * flat
+        def loss(flat: Floats) -> tuple[Any, Floats]:
+            """−Σ gain · ln softmax(weights x) + penalty |weights|² / 2, for each row, and its gradient."""
+            weights = flat.reshape(pull.shape)
+            logits = weights @ x.T
+            top = logits.max(axis=0)
+            odds = np.exp(logits - top, out=logits)
+            total = odds.sum(axis=0)
+            value = (mass * (np.log(total) + top)).sum() + (weights * (self.penalty * weights / 2 - pull)).sum()
+            return value / n, (odds * (mass / total) @ x - pull + self.penalty * weights).ravel() / n
 
-        found = minimize(loss, np.zeros(x.shape[1] * len(outputs)), jac=True, method="L-BFGS-B").x.reshape(
-            -1, len(outputs)
-        )
-        return Fitted(Argmax(sample.batch.actions, rows.order, encoder, Linear(found[:-1], found[-1]), outputs))
+        found = minimize(loss, np.zeros(pull.size), jac=True, method="L-BFGS-B", options={"maxiter": 300, "gtol": 1e-6})
+        weights = found.x.reshape(pull.shape).T
+        return Linear(weights[:-1], weights[-1]), outputs

@@ -45,13 +45,11 @@ def leaves(totals: Floats, rows: Rows) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Constants(PolicyClass):
+    gives_rules = True
+
     @property
     def columns(self) -> tuple[str, ...]:
         return ()
-
-    @property
-    def streams(self) -> bool:
-        return True
 
     def log_size(self, batch: Batch) -> float:
         return math.log(len(batch.actions))
@@ -59,23 +57,23 @@ class Constants(PolicyClass):
     def learn(self, rows: Rows) -> Fitted:
         order = rows.order
         whole = rows.fold(lambda part: totals(part, order, np.zeros(len(part), dtype=np.int64), 1))
-        return Fitted(Tree(**leaves(whole, rows), root=0), self.log_size(rows.sample.batch))
+        return Fitted(Tree(**leaves(whole, rows), root=0), self, self.log_size(rows.sample.batch))
 
 
 @dataclass(frozen=True)
 class Tables(PolicyClass):
     by: tuple[str, ...]
+    gives_rules = True
 
     @property
     def columns(self) -> tuple[str, ...]:
         return self.by
 
-    @property
-    def streams(self) -> bool:
-        return True
-
     def log_size(self, batch: Batch) -> float:
-        return cell_keys(self._fields(batch), batch.frame).n_unique() * math.log(len(batch.actions))
+        return self.cells(batch) * math.log(len(batch.actions))
+
+    def cells(self, batch: Batch) -> int:
+        return cell_keys(self._fields(batch), batch.frame).n_unique()
 
     def learn(self, rows: Rows) -> Fitted:
         fields, order = self._fields(rows.sample.batch), rows.order
@@ -97,7 +95,7 @@ class Tables(PolicyClass):
         commonest = np.argsort(-sums[:, len(order) :].sum(axis=1), kind="stable")
         values = tuple(tuple(column.to_list()) for column in cells[commonest])
         table = Table(**leaves(np.vstack([sums[commonest], sums.sum(axis=0)]), rows), fields=fields, cells=values)
-        return Fitted(table, cells.height * math.log(len(order)))
+        return Fitted(table, self, cells.height * math.log(len(order)))
 
     def _fields(self, batch: Batch) -> tuple[Field, ...]:
         features = Encoder.fit(batch.frame, self.by, self.scope.categorical, levels=0).features

@@ -33,10 +33,7 @@ class Trees(PolicyClass):
     depth: int
     bins: int
     min_leaf: float  # rows, or below 1 a share of them
-
-    @property
-    def streams(self) -> bool:
-        return True
+    gives_rules = True
 
     def log_size(self, batch: Batch) -> float:
         return self._log_size(self.grid(batch), len(batch.actions))
@@ -44,15 +41,18 @@ class Trees(PolicyClass):
     def grid(self, batch: Batch) -> Grid:
         return Grid.of(batch.frame, self.scope.features, self.scope.categorical, self.bins)
 
+    def fits(self, grid: Grid, actions: int) -> bool:
+        """Whether the search is within the limits of time and memory."""
+        floats = 2 * actions * max(grid.sizes.max(initial=0) ** 2, 4 * len(grid.tests))
+        return floats <= MOST_PAIR_FLOATS and search_steps(grid, actions, min(self.depth, 2), 0) <= MOST_STEPS
+
     def learn(self, rows: Rows) -> Fitted:
         from offbandit.learning.classes.search import Search
 
         grid, actions = self.grid(rows.sample.batch), len(rows.order)
         if not grid.axes:
             return Constants(self.name, self.scope).learn(rows)
-        if search_steps(grid, actions, min(self.depth, 2), 0) > MOST_STEPS or (
-            grid.sizes.max() ** 2 * 2 * actions > MOST_PAIR_FLOATS
-        ):
+        if not self.fits(grid, actions):
             raise InputError(
                 f"Class {self.name} is too large to search: {len(grid.tests):,} tests and {actions:,} actions. "
                 "Lower bins= or depth=, or name fewer features."
@@ -60,12 +60,13 @@ class Trees(PolicyClass):
         search = Search.over(rows, grid, max(self.min_leaf * rows.count if self.min_leaf < 1 else self.min_leaf, 1))
         if self.depth <= 2 or (self.depth == 3 and _affords_depth_3(search, rows)):
             plan = search.shallow(self.depth) if self.depth <= 2 else search.deep()
-            return Fitted(_tree(plan, grid, rows), self._log_size(grid, actions))
+            return Fitted(_tree(plan, grid, rows), self, self._log_size(grid, actions))
         message = (
             f"The tree of depth {self.depth} was grown by looking two levels ahead at each split, so a better one may "
             "exist. The search is exact to depth 2, and to depth 3 with few enough features, bins and rows."
         )
-        return Fitted(_tree(search.looking_ahead(self.depth), grid, rows), None, (Notice("look_ahead", message),))
+        tree = _tree(search.looking_ahead(self.depth), grid, rows)
+        return Fitted(tree, self, notices=(Notice("look_ahead", message),))
 
     def _log_size(self, grid: Grid, actions: int) -> float:
         """A tree is a leaf or a test over two shallower ones: N(d) = K + T N(d − 1)²."""

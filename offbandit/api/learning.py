@@ -1,0 +1,149 @@
+"""`learn`, `predict` and `load_policy`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, overload
+
+import polars as pl
+
+from offbandit.api.reading import several
+from offbandit.errors import InputError
+from offbandit.estimation.question import Question
+from offbandit.learning import learner
+from offbandit.learning.classes import PolicyClass, Scope, parse_class, parse_classes
+from offbandit.learning.predictions import write_predictions
+from offbandit.logs.log import Log
+from offbandit.logs.output import atomic, check_output
+from offbandit.logs.reading import as_log
+from offbandit.policies.acting import Acting
+from offbandit.policies.base import Policy
+from offbandit.policies.custom import is_unfitted, load_object
+from offbandit.policies.files import read_policy
+from offbandit.policies.specs import named_specs, parse_policies
+from offbandit.policies.trained import TrainedPolicy
+from offbandit.reports.result import Result
+
+Names = str | Sequence[str] | None
+File = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Fit(Result):
+    """What `learn` found, and the policy that it is about."""
+
+    policy: TrainedPolicy = field(kw_only=True)
+
+
+def learn(
+    log: Any,
+    classes: Any = None,
+    *,
+    policies: Any = None,
+    objective: str = "dr",
+    holdout: float = 0.3,
+    max_rows: int | None = None,
+    output: File | None = None,
+    sql: File | None = None,
+    baseline: Any = None,
+    estimator: Names = None,
+    interval: str = "el",
+    confidence: float = 0.95,
+    metric: Names = None,
+    by: Names = None,
+    seed: int = 0,
+    **roles: Any,
+) -> Fit:
+    """Find the best policy of a class, and value it on rows that were held out of every step.
+
+    `log` is a `Log`, or anything that `read_log` takes; further keywords are its roles. `classes` is a spec such as
+    "tree:depth=2", a scikit-learn classifier, regressor or `GridSearchCV`, or a list of them to choose among; by default
+    "auto". `policies` are the members of a finite class. `max_rows` caps the rows held in memory, which are all that a
+    model is fitted on. `output` and `sql` are files to write. From `baseline` on, the options are those of `evaluate`.
+    """
+    members, estimators = roles.pop("policy", policies), several(estimator, roles.pop("estimators", None))
+    log = as_log(log, **roles)
+    if metric:
+        log = log.with_options(log.engine, metrics=[*log.roles.metrics, *several(metric)])
+    question = Question.of(log, estimators, interval, confidence, several(by), seed=seed)
+    scope = Scope.of(log, seed)
+    given = _members(members, log, scope)
+    policy_class = parse_classes(several(classes) or ["finite" if given else "auto"], scope, given)
+    rival = {} if baseline is None else parse_policies([baseline], log, _refuse_unfitted)
+    lesson = learner.Lesson(policy_class, objective, holdout, max_rows, question, rival)
+    _check_outputs(policy_class, output, sql, [*log.source.paths, *_files([*several(members), baseline])])
+
+    notices = []
+    for member in given.values():
+        log, left_out = member.unseen(log) if isinstance(member, Policy) else (log, [])
+        notices += left_out
+    policy, findings = learner.learn(log, lesson)
+    if sql:
+        with atomic(sql) as draft:
+            draft.write_text(policy.to_sql() + "\n", encoding="utf-8")
+    if output:
+        policy.save(output)
+    facts = findings.facts | {"output": output and os.fspath(output)}
+    return Fit(replace(findings, warnings=notices + findings.warnings, facts=facts), seed, log.source, policy=policy)
+
+
+def load_policy(path: File) -> TrainedPolicy:
+    """Open a file that `learn` wrote. It holds only data, so this runs no code from it."""
+    return read_policy(path)
+
+
+@overload
+def predict(policy: Any, table: Any, output: None = None, **options: Any) -> pl.DataFrame: ...
+@overload
+def predict(policy: Any, table: Any, output: File, **options: Any) -> Result: ...
+def predict(policy: Any, table: Any, output: File | None = None, **options: Any) -> pl.DataFrame | Result:
+    """An `action` and its `propensity` for each row of a frame or file, in order.
+
+    `policy` is a policy file, or what `learn` or `load_policy` gave. `epsilon` is the share of rows on which to play a
+    uniformly drawn action, by `seed`. `id` names a column to copy, and `available` the list of actions on offer. With
+    `output`, the rows stream to that file, and the result counts the actions.
+    """
+    inputs = _files([policy])
+    policy = read_policy(policy) if isinstance(policy, str | os.PathLike) else policy
+    if not isinstance(policy := policy.policy if isinstance(policy, Fit) else policy, TrainedPolicy):
+        raise InputError(f"predict needs a policy from learn, or its file, and got a {type(policy).__name__}.")
+    if output is None:
+        return policy.predict(table, **options)
+    check_output(output, inputs)
+    acting = Acting.on(policy, table, **options)
+    return Result(write_predictions(acting, output), acting.seed, acting.source)
+
+
+def _members(specs: Any, log: Log, scope: Scope) -> dict[str, Policy | PolicyClass]:
+    """An unfitted estimator among them is a class, to be fitted."""
+    members: dict[str, Policy | PolicyClass] = {}
+    for name, spec in named_specs(specs):
+        spec = load_object(spec) if isinstance(spec, str) and spec.startswith(("python:", "pickle:")) else spec
+        if name in members:
+            raise InputError(f"Two policies are named {name!r}. Name each, as in NAME=SPEC.")
+        members |= (
+            {name: parse_class(spec, scope)}
+            if is_unfitted(spec)
+            else parse_policies({name: spec}, log, _refuse_unfitted)
+        )
+    return members
+
+
+def _refuse_unfitted(model: Any, log: Log) -> Policy:
+    raise InputError(f"The baseline {type(model).__name__} is not fitted. Fit it on other rows, or give it as a class.")
+
+
+def _files(specs: list[Any]) -> list[File]:
+    return [spec for _, spec in named_specs(specs) if isinstance(spec, str | os.PathLike) and os.path.isfile(spec)]  # noqa: PTH113
+
+
+def _check_outputs(policy_class: PolicyClass, output: File | None, sql: File | None, inputs: list[File]) -> None:
+    if output:
+        check_output(output, inputs)
+        policy_class.require_storable()
+    if sql:
+        check_output(sql, inputs)
+        policy_class.require_rules()
+    if output and sql and Path(output).resolve() == Path(sql).resolve():
+        raise InputError(f"-o and --sql both name {output}. Give each its own file.")

@@ -1,0 +1,32 @@
+"""`offbandit predict`."""
+
+from typing import Any
+
+import click
+
+import offbandit
+from offbandit.cli import options
+from offbandit.cli.output import emit
+
+
+@click.command()
+@click.argument("policy", type=click.Path(readable=False))
+@click.argument("table", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@click.option(
+    "-o", "--output", type=click.Path(), required=True, metavar="OUT", help="A .csv, .tsv, .jsonl or .parquet file."
+)
+@click.option("--epsilon", type=float, default=0.0, metavar="E", help="Explore uniformly on this share of the rows.")
+@click.option("--id", metavar="COL", help="The row key, copied to OUT.")
+@click.option("--available", metavar="COL", help="The list of actions on offer. Default: as in learning.")
+@options.dialect
+@options.output
+def predict(policy: str, table: tuple[str, ...], output: str, style: str, **given: Any) -> None:
+    """Write the action that POLICY plays on each row of TABLE, and its propensity, in TABLE's order.
+
+    POLICY is a file written by learn. With --epsilon the next log can be evaluated too; give each run its own --seed.
+
+    \b
+    Example:
+      offbandit predict mail.policy example:newsletter --id id --epsilon 0.1 -o actions.csv
+    """
+    emit(lambda: offbandit.predict(policy, table, output, **given), style)

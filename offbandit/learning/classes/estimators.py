@@ -1,0 +1,122 @@
+"""Any scikit-learn classifier as a cost-sensitive learner, and any regressor as a model of each action's reward."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from offbandit.arrays import Floats, Ints
+from offbandit.engine import Threads, one_thread
+from offbandit.errors import InputError, users_code
+from offbandit.estimation.models import fit_weighted, picks_columns
+from offbandit.learning.classes.modelled import Modelled, gains
+from offbandit.learning.exporting import STORABLE, can_export, exported
+from offbandit.learning.rows import Scored
+from offbandit.logs.features import Encoder
+from offbandit.policies.argmax import Model, input_width, model_inputs
+from offbandit.policies.custom import named_frame
+from offbandit.policies.models import Beside
+
+_MOST_EXAMPLES = 500_000
+_MOST_VALUES = 1 << 26  # examples times inputs
+_LEAST_ROWS = 5  # for an action to get a regressor
+_MOST_LEAVES = 2_000  # in a tree of the ready-made forest, which keeps its file small
+
+
+@dataclass(frozen=True)
+class Estimators(Modelled):
+    template: Any
+
+    def require_storable(self) -> None:
+        if not can_export(self.template):
+            raise InputError(
+                f"A policy file holds only data, and class {self.name} cannot be stored so. It can hold scikit-learn's "
+                f"{STORABLE}. Choose one of those, or leave out -o and use the policy from Python."
+            )
+
+    def fitted(self, rows: Scored, encoder: Encoder, row: Ints, target: Any, weight: Floats | None) -> Any:
+        """A copy of the model. If it takes no weights, the examples are drawn in proportion to them."""
+        from sklearn.base import clone
+
+        model, seed = clone(self.template), self.scope.seed % 2**32
+        model.set_params(**{k: seed for k, v in model.get_params().items() if k.endswith("random_state") and v is None})
+        if weight is not None and not _takes_weights(model):
+            drawn = _drawn(weight * min(len(row), len(rows)) / weight.sum(), seed)
+            row, target, weight = row[drawn], target[drawn], None
+        frame = rows.batch.frame.select(encoder.columns)[row]
+        inputs = named_frame(frame) if picks_columns(model) else model_inputs(encoder, frame)
+        with users_code(f"Class {self.name}"), one_thread():
+            fit_weighted(model, inputs, target, weight)
+        return model
+
+
+@dataclass(frozen=True)
+class Classifiers(Estimators):
+    """Each row is an example of every action, weighted by its gain, so the likeliest label is the best action."""
+
+    def model(self, rows: Scored, encoder: Encoder) -> tuple[Model, Ints] | None:
+        gain = gains(rows)
+        row, action = np.nonzero(gain)
+        weight, most = gain[row, action], min(max(_MOST_EXAMPLES, len(rows)), _MOST_VALUES // input_width(encoder))
+        if len(row) > most:
+            # Light examples are thinned, and those kept weigh more, which leaves every expected weight as it was.
+            chance = np.minimum(weight * most / weight.sum(), 1.0)
+            kept = _drawn(chance, self.scope.seed)
+            row, action, weight = row[kept], action[kept], (weight / chance)[kept]
+        outputs, label = np.unique(action, return_inverse=True)
+        if len(outputs) < 2:
+            return None
+        model = self.fitted(rows, encoder, row, label, weight)
+        return exported(model), outputs[np.asarray(model.classes_, dtype=np.int64)]
+
+
+@dataclass(frozen=True)
+class Regressors(Estimators):
+    """A copy for each action, so that context and action interact. An action with too few rows is not played."""
+
+    def model(self, rows: Scored, encoder: Encoder) -> tuple[Model, Ints] | None:
+        batch, observed = rows.batch, rows.observed
+
+        def shown(action: int) -> Ints:
+            return np.flatnonzero(rows.offered[:, action] if observed is None else batch.action == action)
+
+        def of(action: int) -> Model:
+            row = shown(action)
+            target = rows.scores[row, action] if observed is None else observed[row]
+            weight = None if batch.sample_weight is None else batch.sample_weight[row] / batch.sample_weight.mean()
+            return exported(self.fitted(rows, encoder, row, target, weight))
+
+        outputs = [action for action in np.flatnonzero(rows.logged) if len(shown(action)) >= _LEAST_ROWS]
+        return (Beside(tuple(Threads().map(of, outputs))), np.array(outputs)) if len(outputs) > 1 else None
+
+
+def forest(trees: int, min_leaf: int, depth: int | None) -> Any:
+    from sklearn.ensemble import RandomForestClassifier
+
+    return RandomForestClassifier(trees, min_samples_leaf=min_leaf, max_depth=depth, max_leaf_nodes=_MOST_LEAVES)
+
+
+def boosting(rounds: int, rate: float, depth: int, min_leaf: int) -> Any:
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    # Early stopping would judge by examples whose rows it has also trained on.
+    return HistGradientBoostingClassifier(
+        max_iter=rounds,
+        learning_rate=rate,
+        max_depth=depth,
+        min_samples_leaf=min_leaf,
+        l2_regularization=10.0,
+        early_stopping=False,
+    )
+
+
+def _takes_weights(model: Any) -> bool:
+    from sklearn.utils.validation import has_fit_parameter
+
+    return _takes_weights(model.steps[-1][1]) if hasattr(model, "steps") else has_fit_parameter(model, "sample_weight")
+
+
+def _drawn(expected: Floats, seed: int) -> Ints:
+    """Places drawn so that each comes up its expected number of times, rounded up or down at random."""
+    rounded = np.floor(expected + np.random.default_rng(seed).random(len(expected)))
+    return np.repeat(np.arange(len(expected)), rounded.astype(np.int64))

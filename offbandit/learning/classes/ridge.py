@@ -1,0 +1,87 @@
+"""Ridge regression for each group of rows, with one penalty for all, chosen by exact leave-one-out error."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from offbandit.arrays import Floats
+from offbandit.learning.rows import mapper
+
+PENALTIES = 10.0 ** np.arange(-4, 5.1, 0.5)
+_STEP = 4096
+
+
+@dataclass(frozen=True)
+class Group:
+    """The rows that show the same outputs: one action's, or with full information all of them."""
+
+    inputs: Any
+    target: Floats  # (rows, outputs), less each output's mean
+    weight: Floats  # (rows, 1)
+    span: tuple[Floats, Floats]  # the least and most that each output can be
+
+    def error(self, predicted: Floats) -> Floats:
+        """Of predictions (..., rows, outputs). One beyond the target's span ranks actions no worse, so it is clipped."""
+        return np.asarray((self.weight * (predicted.clip(*self.span) - self.target) ** 2).sum(axis=(-2, -1)))
+
+    def every(self, step: int) -> "Group":
+        return Group(self.inputs[::step], self.target[::step], self.weight[::step], self.span)
+
+
+@dataclass(frozen=True)
+class Ridge:
+    weights: Floats  # (features, the outputs of all groups)
+    left_out: list[Floats]  # for each group, what the fit without each row predicts for it
+    error: float
+
+
+def each_group(groups: list[Group]) -> Any:
+    return mapper(sum(len(group.target) for group in groups) > 2_000)
+
+
+def ridge(groups: list[Group], features: Callable[[Any], Floats], basis: Floats | None = None) -> Ridge:
+    """The weights are `basis` times a vector, whose squared length is penalised."""
+    paths = list(each_group(groups)(lambda group: _path(group, features, basis), groups))
+    errors = np.sum([error for _, _, error in paths], axis=0)
+    best = len(errors) - 1 - int(errors[::-1].argmin())
+    weights = np.hstack([weights[best] for weights, _, _ in paths])
+    return Ridge(weights, [left_out[best].astype(np.float64) for _, left_out, _ in paths], float(errors[best]))
+
+
+def _path(group: Group, features: Callable[[Any], Floats], basis: Floats | None) -> tuple[Floats, Any, Floats]:
+    """Weights, left-out predictions and their error for every penalty, from one eigendecomposition."""
+    root = np.sqrt(group.weight)
+    target = group.target * root
+
+    def blocks() -> Iterator[tuple[slice, Floats]]:
+        for start in range(0, len(target), _STEP):
+            yield (rows := slice(start, start + _STEP)), features(group.inputs[rows]) * root[rows]
+
+    short = list(blocks()) if len(target) <= _STEP else []  # a long group's features are not kept, but made again
+    strength, axes = _principal_axes((block for _, block in short or blocks()), len(target), basis)
+    shrink = 1 / (strength + PENALTIES[:, None])
+    solutions = shrink[:, :, None] * (axes.T @ sum(block.T @ target[rows] for rows, block in short or blocks()))
+    left_out = np.empty((len(PENALTIES), *target.shape), dtype=np.float32)
+    for rows, block in short or blocks():
+        along = block @ axes
+        leverage = np.minimum(shrink @ (along * along).T, 1 - 1e-9)[:, :, None]
+        fitted = np.tensordot(along, solutions, (1, 1)).swapaxes(0, 1)
+        left_out[:, rows] = (fitted - leverage * target[rows]) / (1 - leverage) / root[rows]
+    return axes @ solutions, left_out, np.array([group.error(predicted) for predicted in left_out])
+
+
+def _principal_axes(blocks: Iterator[Floats], rows: int, basis: Floats | None) -> tuple[Floats, Floats]:
+    """The eigenvalues and eigenvectors of the features' Gram matrix, by way of its shorter side."""
+    first = next(blocks)
+    if rows < first.shape[1]:
+        short = np.vstack([first, *blocks])
+        short = short if basis is None else short @ basis
+        strength, mixes = np.linalg.eigh(short @ short.T)
+        kept = strength > 1e-10 * strength[-1]
+        strength, axes = strength[kept], short.T @ (mixes[:, kept] / np.sqrt(strength[kept]))
+    else:
+        gram = sum((block.T @ block for block in blocks), first.T @ first)
+        strength, axes = np.linalg.eigh(gram if basis is None else basis.T @ gram @ basis)
+    return np.maximum(strength, 0), axes if basis is None else basis @ axes

@@ -1,0 +1,107 @@
+"""The choice among classes, by what each one's policy earns on rows that it was not fitted to."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from offbandit.arrays import Bools, Floats, total_by
+from offbandit.engine import progress
+from offbandit.learning.classes.base import Fitted, PolicyClass
+from offbandit.learning.classes.modelled import MOST_INPUTS, Modelled
+from offbandit.learning.classes.tables import Tables
+from offbandit.learning.classes.trees import Trees, search_steps
+from offbandit.learning.rows import Rows, Scored
+from offbandit.logs.batch import Batch
+from offbandit.logs.roles import unique
+from offbandit.policies.argmax import input_width
+
+TIE = 0.5  # standard errors of the paired difference from the best
+_AUTO_STEPS = 1e10  # the most for a tree's search
+_ROWS_IN_A_CELL = 10  # the fewest on average, for each action, at which a table is worth trying
+
+
+@dataclass(frozen=True)
+class Selection(PolicyClass):
+    candidates: tuple[PolicyClass, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return unique(column for candidate in self.candidates for column in candidate.columns)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return unique(column for candidate in self.candidates for column in candidate.inputs)
+
+    def require_storable(self) -> None:
+        for candidate in self.candidates:
+            candidate.require_storable()
+
+    def require_rules(self) -> None:
+        for candidate in self.candidates:
+            candidate.require_rules()
+
+    def worth_trying(self, batch: Batch) -> list[PolicyClass]:
+        return list(self.candidates)
+
+    def learn(self, rows: Rows) -> Fitted:
+        """The simplest class that ties with the best, fitted again on all the rows."""
+        sample = rows.sample
+        candidates = sorted(self.worth_trying(sample.batch), key=lambda each: _size(each, sample.batch))
+        if len(candidates) == 1 or not (folds := _folds(sample.batch, self.scope.seed)):
+            return candidates[0].learn(rows)
+        earned, weight = _validated(candidates, sample, folds)
+        scores = earned.sum(axis=1) / weight.sum()
+        behind = scores.max() - scores
+        errors = np.linalg.norm(earned[scores.argmax()] - earned - behind[:, None] * weight, axis=1) / weight.sum()
+        chosen = candidates[int((behind <= TIE * errors + 1e-12).argmax())]
+        fitted = chosen.learn(rows)
+        tried = tuple(
+            {"class": each.name, "score": float(score), "error": float(error), "chosen": each is chosen}
+            for each, score, error in zip(candidates, scores, errors, strict=True)
+        )
+        # Any candidate might have been chosen, so a bound must hold for all of them.
+        log_size = None if fitted.log_size is None else fitted.log_size + math.log(len(candidates))
+        return replace(fitted, log_size=log_size, tried=tried)
+
+
+@dataclass(frozen=True)
+class Auto(Selection):
+    def worth_trying(self, batch: Batch) -> list[PolicyClass]:
+        return [candidate for candidate in self.candidates if _suits(candidate, batch)]
+
+
+def _suits(candidate: PolicyClass, batch: Batch) -> bool:
+    actions = len(batch.actions)
+    if isinstance(candidate, Tables):
+        return candidate.cells(batch) * actions * _ROWS_IN_A_CELL <= len(batch)
+    if isinstance(candidate, Trees):
+        grid = candidate.grid(batch)
+        return candidate.fits(grid, actions) and search_steps(grid, actions, candidate.depth, len(batch)) <= _AUTO_STEPS
+    return not isinstance(candidate, Modelled) or input_width(candidate.encoder(batch)) <= MOST_INPUTS
+
+
+def _size(candidate: PolicyClass, batch: Batch) -> float:
+    """Infinite classes keep the order in which they were given."""
+    return math.inf if (size := candidate.log_size(batch)) is None else size
+
+
+def _folds(batch: Batch, seed: int) -> list[Bools]:
+    """The validation rows of each fit. Few rows are all used in turn; of many, a third is enough."""
+    count = 5 if len(batch) <= 3_000 else 3
+    fold = (batch.draw(seed, "validation") * count).astype(np.int64)
+    folds = [fold == number for number in range(count if len(batch) <= 60_000 else 1)]
+    return [held for held in folds if 0 < held.sum() < len(batch)]
+
+
+def _validated(candidates: list[PolicyClass], sample: Scored, folds: list[Bools]) -> tuple[Floats, Floats]:
+    """What each candidate earns on each independent unit of the validation rows, and the units' weights."""
+    earned, judged = np.zeros((len(candidates), len(sample))), np.any(folds, axis=0)
+    for number, held in enumerate(folds):
+        fitting, judging = Rows(sample.take(~held)), sample.take(held)
+        for place, candidate in enumerate(candidates):
+            progress.get()("Choosing a class", number * len(candidates) + place, len(folds) * len(candidates))
+            earned[place, held] = candidate.learn(fitting).policy.choose(judging.batch).average(judging.scores)
+    units, unit = np.unique(sample.batch.key[judged], return_inverse=True)
+    totals = [total_by(unit, (values * sample.weight)[judged], len(units)) for values in (*earned, 1.0)]
+    return np.array(totals[:-1]), totals[-1]

@@ -1,0 +1,98 @@
+"""Set rows aside before any fitting, and record which were not."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from offbandit.arrays import Floats, Hashes, total_by
+from offbandit.errors import InputError
+from offbandit.logs.batch import Batch
+from offbandit.logs.features import Encoder
+from offbandit.logs.log import Log
+from offbandit.logs.regroup import check_time
+from offbandit.logs.roles import unique
+from offbandit.policies.footprint import CHECK, Footprint, Identity, Key, Mark, Split, moments
+
+MOST_ENTRIES: dict[Key, int] = {"place": 1 << 12, "id": 1 << 16, "context": 1 << 16}
+_MOST_FEATURES = 32  # enough to tell rows apart
+_TELLING = 0.99  # distinct keys to a row
+_TIMES = 200_000
+
+
+def split_of(log: Log, share: float, seed: int) -> Split:
+    """Whole units if there are any; else the latest rows; else at random, by id so that order does not matter."""
+    roles = log.roles
+    if roles.unit or not (roles.time and share):
+        return Split("unit" if roles.unit else "id" if roles.id else "row", roles.unit or roles.id, share, seed)
+    frame = log.sample(_TIMES, seed=seed).frame
+    check_time(roles.time, frame[roles.time].dtype)
+    times, counts = np.unique(moments(frame, roles.time), return_counts=True)
+    if len(times) < 2:
+        raise InputError(f"Column {roles.time!r} holds one time, so no rows are the latest. Leave out --time.")
+    later = 1 - counts.cumsum()[:-1] / counts.sum()
+    last = int(np.abs(later - share).argmin())
+    return Split("time", roles.time, float(later[last]), seed, float(times[last]))
+
+
+def check_sides(log: Log, split: Split) -> int:
+    """The number of training rows."""
+    held, trained = log.fold(lambda batch: np.bincount(split.trained(batch), minlength=2), stage="Splitting")
+    if not trained or (split.share and not held):
+        raise InputError(
+            f"Holding out {split.share:.0%} by {split.by} leaves no rows to {'judge by' if trained else 'learn from'}. "
+            "Use a longer log, or --holdout 0 to learn without a value."
+        )
+    return int(trained)
+
+
+@dataclass(frozen=True)
+class _Least:
+    """The entries with the least keys, and how many rows have each key."""
+
+    entries: Hashes
+    counts: Floats
+    most: int
+    complete: bool
+
+    @classmethod
+    def of(cls, entries: Hashes, counts: Floats | None, most: int, complete: bool = True) -> "_Least":
+        order = entries.argsort()
+        ordered = entries[order]
+        first = np.append(True, (ordered[1:] ^ ordered[:-1]) > CHECK)[: len(ordered)]
+        rows = total_by(first.cumsum() - 1, None if counts is None else counts[order], int(first.sum()))
+        return cls(ordered[first][:most], rows[:most], most, complete and len(rows) <= most)
+
+    def __add__(self, other: "_Least") -> "_Least":
+        entries, counts = np.append(self.entries, other.entries), np.append(self.counts, other.counts)
+        return _Least.of(entries, counts, self.most, self.complete and other.complete)
+
+    def mark(self, key: Key) -> Mark:
+        return Mark(key, self.entries, self.complete, bool(len(self.entries) >= _TELLING * self.counts.sum()))
+
+
+def footprint_of(log: Log, split: Split, sample: Batch, context: Collection[str], read: Collection[str]) -> Footprint:
+    """`read` are the columns that the policy reads, and `context` all that could tell rows apart."""
+    features = Encoder.fit(sample.frame, unique([*read, *context]), log.roles.categories, levels=0).features
+    features = features[:_MOST_FEATURES]
+    identity = Identity(log.actions, log.roles.id, features, tuple(f for f in features if f.column in read))
+    keys = [key for key in MOST_ENTRIES if key != "id" or log.roles.id]
+
+    def summarise(batch: Batch) -> tuple[int, int, int, list[_Least]]:
+        trained = split.trained(batch)
+        least = [_Least.of(identity.entries(batch, key)[trained], None, MOST_ENTRIES[key]) for key in keys]
+        return int(trained.sum()), int(batch.row.max()), identity.digest(batch), least
+
+    def merge(
+        a: tuple[int, int, int, list[_Least]], b: tuple[int, int, int, list[_Least]]
+    ) -> tuple[int, int, int, list[_Least]]:
+        return (
+            a[0] + b[0],
+            max(a[1], b[1]),
+            a[2] + b[2],
+            [ours + theirs for ours, theirs in zip(a[3], b[3], strict=True)],
+        )
+
+    rows, last, digest, least = log.fold(summarise, merge, columns=identity.columns("context"), stage="Remembering")
+    marks = tuple(entries.mark(key) for key, entries in zip(keys, least, strict=True))
+    return Footprint(split, identity, marks, log.roles.rewards is not None, rows, last, digest)

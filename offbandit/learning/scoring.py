@@ -1,0 +1,73 @@
+"""A score for every row and action, whose mean is that action's reward on a scale from the worst, 0, to the best, 1."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from offbandit.arrays import Floats
+from offbandit.errors import InputError
+from offbandit.estimation import diagnostics
+from offbandit.estimation.estimators import score
+from offbandit.estimation.models import RewardModel, fit_reward_model, model_columns
+from offbandit.findings import Notice
+from offbandit.learning.rows import Rows, Scored, Stream
+from offbandit.logs.batch import Batch
+from offbandit.logs.log import Log
+from offbandit.logs.outcomes import Outcome
+from offbandit.logs.roles import unique
+
+OBJECTIVES = ("dr", "ips")
+MAX_ROWS = 200_000
+_SAMPLE_SCORES = 1 << 23  # rows times actions, unless the user sets the rows
+
+
+@dataclass(frozen=True)
+class Scorer:
+    outcome: Outcome
+    model: RewardModel | None = None
+
+    @classmethod
+    def fit(cls, log: Log, sample: Batch, objective: str, seed: int) -> "Scorer":
+        modelled = objective == "dr" and log.roles.rewards is None and len(np.unique(sample.fold(seed))) > 1
+        return cls(log.reward, fit_reward_model(log, sample, log.reward.name, seed) if modelled else None)
+
+    def __call__(self, batch: Batch) -> Scored:
+        if batch.rewards is not None:
+            return Scored(batch, self.outcome.utility(batch.rewards))
+        reward, logged = self.outcome.utility(batch.reward), (np.arange(len(batch)), batch.action)
+        shape = len(batch), len(batch.actions)
+        scores = np.zeros(shape) if self.model is None else self.outcome.utility(self.model.table(batch))
+        observed = _less_baseline(reward, scores.mean(axis=1))
+        scores[logged] = score(1 / batch.propensity, reward, scores[logged], scores[logged])
+        return Scored(batch, scores, observed)
+
+    def rows(self, log: Log, sample: Batch, columns: tuple[str, ...], count: int) -> Rows:
+        """`count` is the number of the log's rows. If the sample has them all, the log is not read again."""
+        return Rows(self(sample), Stream(log, columns, self, count) if count > len(sample) else None)
+
+    def without_model(self, rows: Rows) -> Rows:
+        plain = replace(self, model=None)
+        return Rows(plain(rows.sample.batch), rows.stream and replace(rows.stream, score=plain))
+
+
+def columns_scored(log: Log, read: tuple[str, ...]) -> tuple[str, ...]:
+    return unique([*read, *log.roles.context, *model_columns(log), *log.where_columns])
+
+
+def default_rows(log: Log) -> int:
+    return min(MAX_ROWS, max(_SAMPLE_SCORES // len(log.actions), 100))
+
+
+def check_log(log: Log, sample: Batch, inputs: tuple[str, ...]) -> list[Notice]:
+    """Refuse a column that the action changed: a policy that reads it looks brilliant, and is false."""
+    faults, suspects = diagnostics.check_propensities(log), unique([*inputs, *log.roles.context, *log.where_columns])
+    if not faults and (changed := diagnostics.changed_by_action(log, sample, suspects)):
+        raise InputError(diagnostics.describe_changed(changed))
+    return faults
+
+
+def _less_baseline(reward: Floats, baseline: Floats) -> Floats:
+    """What all actions share does not change the best one, and it is noise to a model of each action's rows."""
+    centred = baseline - baseline.mean()
+    slope = (centred * reward).sum() / ((centred * centred).sum() + 1e-12)
+    return np.asarray(reward - np.clip(slope, 0, 1) * centred)

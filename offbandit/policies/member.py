@@ -1,0 +1,54 @@
+"""The winner of a finite class, kept to actions that were logged and are on offer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from offbandit.arrays import Ints
+from offbandit.findings import Notice
+from offbandit.logs.actions import UNKNOWN, Actions, Cells
+from offbandit.logs.batch import Batch
+from offbandit.logs.log import Log
+from offbandit.policies.base import Policy
+from offbandit.policies.choice import Choice, Picks, Spread
+from offbandit.policies.learned import first_on_offer
+
+
+@dataclass(frozen=True, eq=False)
+class Member(Policy):
+    actions: Actions
+    order: Ints  # the logged actions, best first
+    name: str
+    policy: Policy
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.policy.columns
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.policy.inputs
+
+    @property
+    def may_be_fitted(self) -> bool:
+        return self.policy.may_be_fitted
+
+    def unseen(self, log: Log) -> tuple[Log, list[Notice]]:
+        return self.policy.unseen(log)
+
+    def choose(self, batch: Batch) -> Choice:
+        """What it gives to any other action goes to the best one that it may play."""
+        choice, count = self.policy.choose(batch), len(batch.actions)
+        if isinstance(batch.actions, Cells):
+            return choice
+        codes = np.array([batch.actions.code(self.actions.labels[code]) for code in self.order], dtype=np.int64)
+        if batch.available is None and (codes == UNKNOWN).any():
+            return choice  # its pick may be one that it learned from and this log lacks: that is missing support
+        known = np.isin(np.arange(count), codes)[None]
+        offered = np.ones((1, count), dtype=bool) if batch.available is None else batch.available
+        stand_in = first_on_offer(np.append(codes[codes != UNKNOWN], np.flatnonzero(~known)), offered)
+        if isinstance(choice, Picks):
+            return Picks(np.where(choice.average(known & offered) > 0, choice.action, stand_in))
+        kept = choice.table(count) * (known & offered)
+        rest = (1 - kept.sum(axis=1, keepdims=True)).round(12)
+        return Spread(kept + rest * Picks(stand_in).table(count))

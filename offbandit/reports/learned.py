@@ -1,0 +1,71 @@
+"""What `learn` found, in plain sentences, for the terminal and the HTML report alike."""
+
+import math
+from dataclasses import replace
+
+from offbandit.errors import counted
+from offbandit.findings import Findings
+from offbandit.reports.wording import decimals, number, percent, span
+
+_OBJECTIVES = {"dr": "doubly robust scores", "ips": "inverse-propensity scores", "rewards": "every action's reward"}
+_SPLITS = {
+    "row": "drawn at random",
+    "id": "drawn at random",
+    "time": "the latest",
+    "unit": "whole units drawn at random",
+}
+
+
+def only_learned(findings: Findings) -> Findings:
+    """Without the best constant, so that a verdict is about the learned policy."""
+    kept = ("learned", findings.facts["baseline"])
+    return replace(findings, results=[record for record in findings.results if record["policy"] in kept])
+
+
+def training(findings: Findings) -> str:
+    facts = findings.facts
+    metric, direction = next(iter(facts["metrics"].items()))
+    name = f"{facts['member']}, from {facts['class']}," if facts["member"] else facts["class"]
+    rows = counted(facts["fitted_rows"], "row")
+    if facts["fitted_rows"] < facts["training_rows"]:
+        rows += f" of {facts['training_rows']:,} (see --max-rows)"
+    aim = f"{'lower' if direction == 'min' else 'higher'} {metric} is better"
+    return f"Learned {name} on {rows}, by {_OBJECTIVES[facts['objective']]}; {aim}."
+
+
+def holdout(findings: Findings) -> str:
+    if not findings.results:
+        return "No rows were held out, so no value is given. Evaluate the policy on another log."
+    return f"Valued on {counted(findings.rows, 'held-out row')}, {_SPLITS[findings.facts['split']]}."
+
+
+def personalising(findings: Findings) -> str:
+    """Whether reading the context beats the best constant action."""
+    constant, paired = findings.facts["constant"], findings.facts["versus_constant"]
+    if paired is None:
+        return f"The policy is {constant}: it does not personalise."
+    if paired["verdict"] is None:
+        return f"No verdict on whether personalising beats {constant}."
+    places = decimals((paired["lift_low"], paired["lift_high"]))
+    lift = f"{number(paired['lift'], places, True)} ({span(paired['lift_low'], paired['lift_high'], places, True)})"
+    opening = {
+        "better": "Personalising pays",
+        "worse": "Personalising loses",
+        "inconclusive": "The log cannot tell whether personalising pays",
+    }[paired["verdict"]]
+    return f"{opening}: the lift over {constant}, the best single action in training, is {lift}."
+
+
+def certificate(findings: Findings) -> str | None:
+    found, obstacle = findings.facts["certificate"], findings.facts["no_certificate"]
+    if found is None:
+        return obstacle and f"There is no Hoeffding certificate: {obstacle}."
+    digits = found["log_size"] / math.log(10)
+    size = f"{10**digits:,.0f}" if digits < 6 else f"10^{digits:.0f}"
+    claim = (
+        f"with probability {percent(found['confidence'])}, no policy of the class (at most {size}) beats this one by "
+        f"more than {found['regret']:.3g} on the training contexts"
+    )
+    if found["vacuous"]:
+        return f"The Hoeffding certificate is vacuous: {claim}, which is more than the rewards' whole range."
+    return f"Hoeffding certificate: {claim}{'' if found['range_known'] else ', if rewards keep to the range seen'}."
