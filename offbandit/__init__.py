@@ -6,8 +6,13 @@ from typing import TYPE_CHECKING, Any
 from offbandit.errors import InputError
 
 if TYPE_CHECKING:
+    from offbandit.api.checking import check
+    from offbandit.api.converting import convert
     from offbandit.api.evaluating import evaluate
+    from offbandit.api.learning import learn, load_policy, predict
     from offbandit.api.reading import read_log
+    from offbandit.api.replaying import replay
+    from offbandit.api.simulating import simulate
     from offbandit.logs.log import Log
     from offbandit.reports.result import Result
 
@@ -17,8 +22,15 @@ __all__ = [
     "InputError",
     "Log",
     "Result",
+    "check",
+    "convert",
     "evaluate",
+    "learn",
+    "load_policy",
+    "predict",
     "read_log",
+    "replay",
+    "simulate",
 ]
 
 # Each name is imported on first use, so that a command loads only the libraries that it needs.

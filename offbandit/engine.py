@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from threading import TIMEOUT_MAX
 from typing import Any, Protocol, TypeVar
 
 from offbandit.errors import InputError
@@ -80,14 +81,17 @@ def _apply(work: Callable[[Item], Output], item: Item) -> Output:
 
 
 def _in_order(futures: Iterable[Any], ahead: int) -> Iterator[Any]:
-    """Keep only a few tasks in flight, so that memory does not grow with their number."""
+    """Keep only a few tasks in flight, so that memory does not grow with their number.
+
+    Once polars has installed its signal handler, Ctrl-C breaks only into a wait that has a time limit.
+    """
     waiting: deque[Any] = deque()
     for future in futures:
         waiting.append(future)
         if len(waiting) > ahead:
-            yield waiting.popleft().result()
+            yield waiting.popleft().result(TIMEOUT_MAX)
     while waiting:
-        yield waiting.popleft().result()
+        yield waiting.popleft().result(TIMEOUT_MAX)
 
 
 def one_thread() -> AbstractContextManager[Any]:

@@ -39,5 +39,5 @@ def users_code(what: str) -> Iterator[None]:
         yield
     except (InputError, MemoryError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{what} raised {type(error).__name__}: {first_line(error)}") from error

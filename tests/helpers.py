@@ -29,3 +29,16 @@ def uniform_log(rows=4000, rates=(0.2, 0.3, 0.5), seed=0):
             "propensity": np.full(rows, 1 / len(rates)),
         }
     )
+
+
+AWKWARD_LABELS = ["</script><b>", "[red]x", "=1+1", "\x1b[2J", "{{ 7*7 }}", 'it\'s "so" & <i>']
+
+
+def awkward_log():
+    """Labels that a page, terminal or spreadsheet would run, as actions, segments and column names."""
+    log = uniform_log(rates=(0.1, 0.2, 0.3, 0.4, 0.5, 0.6))
+    relabelled = log.with_columns(
+        pl.col("action").replace(list("ABCDEF"), AWKWARD_LABELS),
+        pl.col("country").replace(["DE", "FR", "US"], AWKWARD_LABELS[:3]),
+    )
+    return relabelled.with_columns(pl.col("reward").alias(label) for label in AWKWARD_LABELS)

@@ -75,10 +75,10 @@ def _failure(error: BaseException) -> tuple[int, str]:
         return BAD_INPUT, f"Error: {error}"
     if isinstance(error, click.Abort | KeyboardInterrupt):
         return INTERRUPTED, "Interrupted."
-    if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):
-        return CLOSED_PIPE, ""
     if isinstance(error, SystemExit) and not error.code:  # shell completion ends so
         return 0, ""
+    if isinstance(error, BrokenPipeError | SystemExit):  # click and rich answer a closed pipe with exit code 1
+        return CLOSED_PIPE, ""
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error):
         return FAILURE, "Error: the disk is full, and nothing was written. Free some space, or point TMPDIR elsewhere."
     hint = "" if isinstance(error, OSError | MemoryError) else " Set OFFBANDIT_TRACEBACK=1 to see where."

@@ -2,8 +2,8 @@
 
 import shlex
 import sys
-import time
 from collections.abc import Callable, Iterable
+from time import monotonic
 from typing import TYPE_CHECKING
 
 import click
@@ -47,11 +47,11 @@ class _Meter:
 
     def __init__(self) -> None:
         self._live = sys.stderr.isatty()
-        self._next = time.monotonic() + (_QUIET_SECONDS if self._live else 5.0)
+        self._next = monotonic() + (_QUIET_SECONDS if self._live else 5.0)
         self._drawn = False
 
     def show(self, stage: str, done: int, total: int) -> None:
-        if (now := time.monotonic()) >= self._next:
+        if (now := monotonic()) >= self._next:
             self._next, self._drawn = now + (0.1 if self._live else 10.0), self._live
             filled = 20 * done // max(total, done, 1)
             line = (

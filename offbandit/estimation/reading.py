@@ -66,7 +66,8 @@ class Reading:
 
     def trusting(self) -> "Reading":
         """As if what the log has not seen of the policy paid like the rest."""
-        possible = (0.0, max(self.weights.seen[1], 1 + 1e-6))
+        typical = self.weights.mean * float(self.tally.plain.count.sum()) / self.weights.ess  # Σw² / Σw
+        possible = (0.0, max(typical, 1 + 1e-6))
         return replace(self, weights=replace(self.weights, excess=self.weights.mean - 1, possible=possible, known=True))
 
     @property

@@ -1,5 +1,6 @@
 """The action set. Actions are labels, matched by value; inside the program each is its place in this set."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,7 +76,8 @@ class Cells(Actions):
     @classmethod
     def over(cls, low: float, high: float, count: int, bandwidth: float | None = None) -> "Cells":
         width = (high - low) / count
-        centres = tuple(float(f"{low + (cell + 0.5) * width:.12g}") for cell in range(count))
+        digits = 3 - math.floor(math.log10(width))  # short to print, and within a two-thousandth of a cell
+        centres = tuple(round(low + (cell + 0.5) * width, digits) for cell in range(count))
         return cls(centres, low, high, bandwidth or width / 2)
 
     @property

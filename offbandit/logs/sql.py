@@ -24,7 +24,7 @@ class Rule:
     def parse(cls, text: str, columns: Sequence[str], what: str) -> "Rule":
         # polars reads 0.1 as a Decimal and divides it to seven digits; 0.1e0 is a float.
         text = _QUOTED_OR_DECIMAL.sub(lambda match: match[0] + ("e0" if match[1] else ""), text.strip())
-        if re.search(r"\bselect\b", _QUOTED_OR_DECIMAL.sub("", text), re.IGNORECASE):
+        if re.search(r"\b(select|read_(csv|ipc|json|parquet))\b", _QUOTED_OR_DECIMAL.sub("", text), re.IGNORECASE):
             raise InputError(f"{what} holds a query. Give an expression over one row, such as: age > 30")
         try:
             names = tuple(dict.fromkeys(pl.sql_expr(text).meta.root_names()))

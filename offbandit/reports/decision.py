@@ -64,11 +64,11 @@ def next_steps(findings: Findings) -> list[str]:
 
 
 def gate_line(gate: Record) -> str:
-    places = decimals((gate["lift_low"], gate["lift_high"]))
+    places = decimals((gate["lift_low"], gate["lift_high"]), (0.0, abs(gate["threshold"] or 0.0)))
     lift = f"the lift in {gate['metric']} is {span(gate['lift_low'], gate['lift_high'], places, signed=True)}"
     limit = "" if gate["threshold"] is None else f", against a limit of {number(gate['threshold'], places, True)}"
     reason = "there is no interval" if gate["lift_low"] is None else lift + limit
-    return f"{gate['rule']} is {'met' if gate['met'] else 'not shown to hold'} for {gate['policy']}: {reason}."
+    return f"{'Met' if gate['met'] else 'Not shown'} for {gate['policy']}: {gate['rule']!r}; {reason}."
 
 
 def method_note(findings: Findings) -> str:
@@ -113,10 +113,12 @@ def _verdict(record: Record, findings: Findings, rivals: int) -> str:
 
 def _gate_outcome(findings: Findings) -> list[str]:
     gates = findings.details.get("gates", [])
-    failed = list(dict.fromkeys(gate["rule"] for gate in gates if not gate["met"]))
-    if not gates:
-        return []
-    return [f"Do not ship: {listing(failed)} is not shown to hold." if failed else "Every requirement is met."]
+    failed = [gate for gate in gates if not gate["met"]]
+    if not failed:
+        return ["Every requirement is met."] if gates else []
+    policies = listing(dict.fromkeys(gate["policy"] for gate in failed), 4)
+    rules = " or ".join(dict.fromkeys(repr(gate["rule"]) for gate in failed))
+    return [f"Do not ship {policies}: the log does not show {rules} to hold."]
 
 
 def _harms(findings: Findings, lead: Record) -> list[str]:

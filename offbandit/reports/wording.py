@@ -30,8 +30,15 @@ def number(value: float | None, places: int, signed: bool = False) -> str:
 
 
 def span(low: float | None, high: float | None, places: int, signed: bool = False) -> str:
-    return "–" if low is None or high is None else f"{number(low, places, signed)} to {number(high, places, signed)}"
+    if low is None or high is None:
+        return "–"
+    return " to ".join(number(end, _showing_sign(end, places) if signed else places, signed) for end in (low, high))
 
 
 def percent(share: float) -> str:
     return f"{100 * share:.6g}%"
+
+
+def _showing_sign(value: float, places: int) -> int:
+    """The side of 0 on which a lift's interval ends is the verdict, so rounding must not hide it."""
+    return next((more for more in range(places, places + 4) if round(value, more)), places)

@@ -8,7 +8,7 @@ from rich.console import Console
 from offbandit.findings import Findings
 from offbandit.reports.wording import printable
 
-_WIDTH = 120  # where the output is not a terminal
+_WIDTH = 132  # where the output is not a terminal
 
 
 def show(findings: Findings, console: Console | None = None) -> None:

@@ -1,16 +1,14 @@
 """`evaluate` in a terminal: a table for each metric, then the verdict in words."""
 
 from collections.abc import Iterator
-from statistics import median
 
 from rich.console import RenderableType
 from rich.table import Table
 
 from offbandit.errors import counted
 from offbandit.findings import Findings, Record
-from offbandit.reports import decision
+from offbandit.reports import decision, lifts
 from offbandit.reports.terminal.drawing import grid, plain, sparkline, whisker
-from offbandit.reports.wording import decimals, number, span
 
 _STYLES = {"better": "green", "worse": "red", "inconclusive": "yellow"}
 
@@ -19,9 +17,9 @@ def render(findings: Findings, width: int) -> Iterator[RenderableType]:
     facts = findings.facts
     yield plain(f"{facts['log']}: {counted(findings.rows, 'row')}, {counted(facts['actions'], 'action')}", "dim")
     yield from tables(findings, width)
-    if facts["listing"] and facts["bandwidth"]:
-        yield _curve(findings)
-    elif facts["listing"] and facts["actions"] > decision.SHOWN_CONSTANTS:
+    if cells := lifts.by_action(findings):
+        yield _curve(cells)
+    if facts["listing"] and facts["actions"] > decision.SHOWN_CONSTANTS:
         yield plain(f"The best {decision.SHOWN_CONSTANTS} constant actions are shown; --format csv gives all.", "dim")
     yield ""
     yield from conclusion(findings)
@@ -29,11 +27,9 @@ def render(findings: Findings, width: int) -> Iterator[RenderableType]:
 
 def tables(findings: Findings, width: int) -> Iterator[RenderableType]:
     records = decision.shown(findings)
-    for metric, direction in findings.facts["metrics"].items():
+    for metric in findings.facts["metrics"]:
         yield ""
-        yield plain(
-            f"{metric} per {findings.facts['per']}, {'lower' if direction == 'min' else 'higher'} is better", "bold"
-        )
+        yield plain(f"{metric} per {findings.facts['per']}, {lifts.direction(findings, metric)}", "bold")
         yield _table([record for record in records if record["metric"] == metric], findings.facts["baseline"], width)
 
 
@@ -51,14 +47,16 @@ def conclusion(findings: Findings) -> Iterator[RenderableType]:
 def _table(records: list[Record], baseline: str, width: int) -> Table:
     """Within segments the baseline's rows are left out, and in a narrow terminal so are the lesser columns."""
     records = [record for record in records if not (record["segment"] and record["policy"] == baseline)]
-    whole = [record for record in records if record["segment"] is None]
-    places, axis = decimals(*((record["low"], record["high"]) for record in whole)), _axis(records)
-    keys = [key for key in ("segment", "policy", "estimator") if key == "policy" or len({r[key] for r in records}) > 1]
-    rows = [{key: record[key] or "all" for key in keys} | _cells(record, baseline, places, axis) for record in records]
-    widths = {heading: max(len(heading), *(len(row[heading]) for row in rows)) + 2 for heading in rows[0]}
+    keys, axis = lifts.varying(records), lifts.axis(records)
+    rows = lifts.rows(records, baseline, keys)
+    for record, row in zip(records, rows, strict=True):
+        drawn = record["policy"] != baseline and record["lift_low"] is not None
+        row[""] = whisker(record["lift_low"], record["lift"], record["lift_high"], axis, 15) if drawn else ""
+    headings = [*keys, ">value", ">interval", ">lift", ">lift interval", "", "verdict", ">eff. rows"]
+    widths = {heading: max(len(heading), *(len(row[heading]) for row in rows)) + 2 for heading in headings}
     widths["policy"] = min(widths["policy"], 26)
-    for lesser in (">effective rows", ">interval", ""):
-        if sum(widths.values()) > width:
+    for lesser in (">eff. rows", ">interval", ">lift", ""):
+        if sum(widths.values()) - 2 > width:
             del widths[lesser]
     table = grid(*widths)
     for column, heading in zip(table.columns, widths, strict=True):
@@ -69,37 +67,10 @@ def _table(records: list[Record], baseline: str, width: int) -> Table:
     return table
 
 
-def _cells(record: Record, baseline: str, places: int, axis: tuple[float, float]) -> dict[str, str]:
-    low, lift, high = record["lift_low"], record["lift"], record["lift_high"]
-    compared = record["policy"] != baseline
-    return {
-        ">value": number(record["value"], places),
-        ">interval": span(record["low"], record["high"], places),
-        ">lift": number(lift, places, signed=True) if compared else "",
-        ">lift interval": span(low, high, places, signed=True) if compared else "",
-        "": whisker(low, lift, high, axis, 15) if compared and low is not None else "",
-        "verdict": (record["verdict"] or "no verdict") if compared else "baseline",
-        ">effective rows": f"{'weak: ' if record['weak'] else ''}{record['ess']:,.0f}",
-    }
-
-
-def _axis(records: list[Record]) -> tuple[float, float]:
-    """It holds 0 and every estimate, but one huge interval does not flatten the others."""
-    spans = [
-        (r["lift_low"], r["lift_high"]) for r in records if r["lift_low"] is not None and r["lift_low"] < r["lift_high"]
-    ]
-    lifts = [record["lift"] or 0.0 for record in records]
-    if not spans:
-        return -1.0, 1.0
-    reach = 2 * median(high - low for low, high in spans)
-    low, high = min(low for low, _ in spans), max(high for _, high in spans)
-    return min(max(low, min(lifts) - reach), 0.0), max(min(high, max(lifts) + reach), 0.0)
-
-
-def _curve(findings: Findings) -> RenderableType:
-    cells = [record for record in decision.main_records(findings) if record["policy"].startswith("constant:")]
-    known = [record["value"] for record in cells if record["value"] is not None]
+def _curve(cells: list[tuple[float, Record]]) -> RenderableType:
+    values = [record["value"] for _, record in cells]
+    known = [value for value in values if value is not None]
     low, high = min(known, default=0.0), max(known, default=0.0)
-    curve = "".join(" " if record["value"] is None else sparkline([record["value"]], low, high) for record in cells)
-    first, last = (float(cells[end]["policy"].removeprefix("constant:")) for end in (0, -1))
-    return plain(f"{cells[0]['metric']} by action: {first:.4g} {curve} {last:.4g}  (from {low:.3g} to {high:.3g})")
+    curve = "".join(" " if value is None else sparkline([value], low, high) for value in values)
+    metric, first, last = cells[0][1]["metric"], cells[0][0], cells[-1][0]
+    return plain(f"{metric} by action: {first:.4g} {curve} {last:.4g}  (from {low:.3g} to {high:.3g})")

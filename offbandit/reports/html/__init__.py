@@ -1,0 +1,67 @@
+"""A report in one HTML file. Its charts are drawn here as SVG, so the page has no script and asks for nothing.
+
+Each command has a module with a `page` function, which says what goes in.
+"""
+
+import os
+from importlib import import_module
+from importlib.resources import files
+from typing import Any
+
+import altair as alt
+import jinja2
+import vl_convert
+from markupsafe import Markup
+
+from offbandit import __version__
+from offbandit.errors import InputError, without_secrets
+from offbandit.findings import Findings
+from offbandit.logs.output import atomic
+from offbandit.logs.sources.table import Source
+from offbandit.reports.html.charts import themed
+from offbandit.reports.html.page import Page
+from offbandit.reports.wording import printable
+
+_COMMANDS = ("evaluate", "learn", "replay", "simulate", "check")
+
+
+def write_report(
+    findings: Findings, path: str | os.PathLike[str], source: Source | None, seed: int, command: str | None
+) -> None:
+    roles = ", ".join(f"{name}={value!r}" for name, value in findings.facts.get("roles", {}).items())
+    provenance = {
+        "Command": without_secrets(command or f"offbandit.{findings.command}(…), from Python"),
+        "Roles": roles,
+        "Version": f"offbandit {__version__}",
+        "Seed": str(seed),
+        "Log": source and without_secrets(source.name),
+        "Fingerprint": source and source.fingerprint(),
+    }
+    with atomic(path, source.paths if source else ()) as draft:
+        environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_as_text)
+        template = environment.from_string(files(__name__).joinpath("page.html.j2").read_text(encoding="utf-8"))
+        html = template.render(page=_page(findings), findings=findings, provenance=provenance, svg=_svg)
+        draft.write_text(html, encoding="utf-8")
+
+
+def combined_charts(findings: Findings) -> Any:
+    figures = [figure for section in _page(findings).sections for figure in section.figures]
+    charts = [figure.chart.properties(title=printable(figure.title)) for figure in figures]
+    scales = dict.fromkeys(("color", "shape", "strokeDash"), "independent")
+    return themed(alt.concat(*charts, columns=2).resolve_scale(**scales))
+
+
+def _page(findings: Findings) -> Page:
+    if findings.command not in _COMMANDS:
+        raise InputError(f"{findings.command} has no report or charts.")
+    page: Page = import_module(f"{__name__}.{findings.command}").page(findings)
+    return page
+
+
+def _svg(chart: Any) -> Markup:
+    """Vega escapes the text that it draws."""
+    return Markup(vl_convert.vegalite_to_svg(themed(chart).to_dict(validate=False), allowed_base_urls=[]))
+
+
+def _as_text(value: Any) -> Any:
+    return value if isinstance(value, Markup) else printable(value)

@@ -1,0 +1,79 @@
+"""The report of `check`. It says where invalid values are, but not what they are: a report holds no raw rows."""
+
+from collections.abc import Iterator
+
+from offbandit.errors import counted, listing
+from offbandit.findings import Findings, Record
+from offbandit.reports.checked import action_cells
+from offbandit.reports.html import charts
+from offbandit.reports.html.page import Figure, Page, Section, Table
+
+_MOST_BARS = 12
+
+
+def page(findings: Findings) -> Page:
+    facts, details = findings.facts, findings.details
+    outcome = next(iter(facts.get("metrics", ())), "reward")
+    sections = [
+        Section("Invalid values", list(_problems(details["problems"], details["invalid"]))),
+        _actions(findings.results, outcome),
+        Section(
+            "Propensities and drift",
+            figures=[*_calibration(details["calibration"]), *_drift(details["drift"], outcome)],
+        ),
+        Section("Columns", list(_columns(details["columns"]))),
+    ]
+    method = "Each test is a bet against the log being healthy, and holds however heavy the weights."
+    return Page(f"{facts['log']}, {counted(findings.rows, 'row')}", [facts["summary"]], sections, method)
+
+
+def _problems(problems: list[Record], invalid: list[Record]) -> Iterator[str]:
+    for problem in problems:
+        same = (cell for cell in invalid if (cell["column"], cell["cause"]) == (problem["column"], problem["cause"]))
+        first = next((f", first at {cell['place']}" for cell in same), "")
+        rows = counted(problem["count"], "row")
+        yield f"Column {problem['column']!r} {problem['cause']} in {rows}{first}. {problem['remedy']}"
+
+
+def _actions(records: list[Record], outcome: str) -> Section:
+    if not records:
+        return Section("Actions")
+    commonest = sorted(records, key=lambda record: -record["rows"])[:_MOST_BARS]
+    which = f" of the {_MOST_BARS} commonest" if len(records) > _MOST_BARS else ""
+    drawn = {"share": (f"Shares{which}", "share of rows", ".0%"), "ess": (f"Overlap{which}", "effective rows", "~s")}
+    figures = [
+        Figure(title, charts.bars([{"label": str(r["action"]), "value": r[key]} for r in commonest], axis, form))
+        for key, (title, axis, form) in drawn.items()
+        if key in records[0]
+    ]
+    return Section("Actions", figures=figures, tables=[Table.of(action_cells(records, outcome))])
+
+
+def _calibration(records: list[Record]) -> Iterator[Figure]:
+    if len(records) > 1:
+        rows = [
+            {"series": series, "x": record["expected"], "value": record[key]}
+            for series, key in (("taken", "observed"), ("stated", "expected"))
+            for record in records
+        ]
+        chart = charts.lines(rows, "stated propensity", "how often taken", y_format=".0%")
+        yield Figure("Calibration", chart, "The lines coincide if the propensities are right.")
+
+
+def _drift(records: list[Record], outcome: str) -> Iterator[Figure]:
+    for key, title, form, flag in [
+        ("mean", f"mean {outcome}", "~g", "reward_drifted"),
+        ("action_shift", "shift in the actions' shares", ".1%", "actions_drifted"),
+    ]:
+        rows = [{"series": "", "x": record["period"].rpartition("=")[2], "value": record[key]} for record in records]
+        if any(row["value"] is not None for row in rows):
+            drifted = [row["x"] for row, record in zip(rows, records, strict=True) if record[flag]]
+            caption = f"Drift: {listing(drifted, 6)}." if drifted else "No more than chance would give."
+            yield Figure(f"Over time: {title}", charts.lines(rows, "", title, ordinal=True, y_format=form), caption)
+
+
+def _columns(records: list[Record]) -> Iterator[str]:
+    if changed := [record["column"] for record in records if record["changed"]]:
+        yield f"These differ between actions, so they cannot be features: {listing(changed, 40)}."
+    if alike := [record["column"] for record in records if not record["changed"]]:
+        yield f"No difference found, which is no proof that they were known before the action: {listing(alike, 40)}."

@@ -1,0 +1,114 @@
+"""The report of `evaluate`."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from offbandit.errors import counted
+from offbandit.findings import Findings, Record
+from offbandit.reports import decision, lifts
+from offbandit.reports.html import charts
+from offbandit.reports.html.page import Figure, Page, Section, Table
+
+_MOST_FIGURES = 8
+_MOST_SERIES = 4
+_MOST_LINES = 60
+
+
+def page(findings: Findings) -> Page:
+    facts, sentences = findings.facts, decision.verdicts(findings) + decision.next_steps(findings)
+    subject = f"{facts['log']}, {counted(findings.rows, 'row')}, {counted(facts['actions'], 'action')}"
+    return Page(subject, sentences, list(sections(findings)), decision.method_note(findings))
+
+
+def sections(findings: Findings) -> Iterator[Section]:
+    records = decision.shown(findings)
+    whole = [record for record in records if record["segment"] is None]
+    yield Section("Requirements", [decision.gate_line(gate) for gate in findings.details.get("gates", [])])
+    yield Section("Lift", figures=[*_lifts(findings, whole), *_by_action(findings)], tables=[_table(findings, whole)])
+    if cut := [record for record in records if record["segment"] and record["policy"] != findings.facts["baseline"]]:
+        yield Section("Segments", figures=list(_segments(findings, cut)), tables=[_table(findings, cut)])
+    yield Section("How far to trust it", figures=[*_weights(findings), *_agreement(findings), *_over_time(findings)])
+
+
+def _forest(findings: Findings, records: list[Record], keys: list[str], title: str) -> Figure:
+    metric, records = records[0]["metric"], records[:_MOST_LINES]
+    keys = [key for key in keys if key == keys[0] or len({record[key] for record in records}) > 1]
+    rows = [
+        {"label": ", ".join(record[key] for key in keys), "verdict": record["verdict"] or "no verdict"}
+        | {"value": record["lift"], "low": record["lift_low"], "high": record["lift_high"]}
+        for record in records
+    ]
+    axis = f"lift over {findings.facts['baseline']}; {lifts.direction(findings, metric)}"
+    return Figure(title, charts.intervals(rows, axis, lifts.axis(records)))
+
+
+def _lifts(findings: Findings, records: list[Record]) -> Iterator[Figure]:
+    rivals = [record for record in records if record["policy"] != findings.facts["baseline"]]
+    for metric, group in groupby(rivals, lambda record: record["metric"]):
+        yield _forest(findings, list(group), ["policy", "estimator"], f"{metric} per {findings.facts['per']}")
+
+
+def _segments(findings: Findings, records: list[Record]) -> Iterator[Figure]:
+    main = decision.main_records(findings)
+    ranked = [record["policy"] for record in decision.best_first(findings, main)]
+    pairs = [(policy, metric) for policy in ranked for metric in findings.facts["metrics"]]
+    groups = (
+        [r for r in records if (r["policy"], r["metric"], r["estimator"]) == (*pair, main[0]["estimator"])]
+        for pair in pairs
+    )
+    for group in [group for group in groups if group][:_MOST_FIGURES]:
+        yield _forest(findings, group, ["segment"], f"{group[0]['policy']}: {group[0]['metric']}")
+
+
+def _table(findings: Findings, records: list[Record]) -> Table:
+    keys, baseline = lifts.varying(records), findings.facts["baseline"]
+    groups = ([record for record in records if record["metric"] == metric] for metric in findings.facts["metrics"])
+    return Table.of(row for group in groups for row in lifts.rows(group, baseline, keys))
+
+
+def _by_action(findings: Findings) -> Iterator[Figure]:
+    if cells := lifts.by_action(findings):
+        rows = [{"series": "", "x": action} | {key: r[key] for key in ("value", "low", "high")} for action, r in cells]
+        metric = cells[0][1]["metric"]
+        yield Figure(f"{metric} by action", charts.lines(rows, "action", metric), "The band is each point's interval.")
+
+
+def _featured(findings: Findings, table: str, most: int, with_logger: bool = True) -> list[Record]:
+    records = findings.details.get(table, [])
+    ranked = [record["policy"] for record in decision.best_first(findings, decision.main_records(findings))]
+    names = [name for name in ranked if any(record["policy"] == name for record in records)]
+    names = [name for name in names if with_logger or name != "logged"][:most]
+    return [record for name in names for record in records if record["policy"] == name]
+
+
+def _weights(findings: Findings) -> Iterator[Figure]:
+    records = _featured(findings, "weights", _MOST_SERIES, with_logger=False)
+    shares = {(record["policy"], record["weight"]): record["mass"] for record in records}
+    heaviest = max((record["weight"] for record in records), default=0)
+    steps = [2.0**power for power in range(-3, 64) if 2.0**power <= max(2 * heaviest, 2)]
+    rows = [
+        {"series": name, "x": f"{step:,g}", "value": shares.get((name, step), 0.0)}
+        for name in dict.fromkeys(record["policy"] for record in records)
+        for step in steps
+    ]
+    if rows:
+        chart = charts.lines(rows, "importance weight", "share of the estimate", ordinal=True, y_format=".0%")
+        yield Figure("Weights", chart, "The further right, the fewer rows the estimate rests on.")
+
+
+def _agreement(findings: Findings) -> Iterator[Figure]:
+    if records := _featured(findings, "agreement", 6, with_logger=False):
+        rows = [{"label": r["policy"], "series": r["estimator"], "value": r["value"]} for r in records]
+        caption = "Marks far apart mean that the answer depends on the estimator."
+        yield Figure("Agreement between estimators", charts.dots(rows, findings.results[0]["metric"]), caption)
+
+
+def _over_time(findings: Findings) -> Iterator[Figure]:
+    records, time = findings.details.get("timeline", []), findings.facts["roles"].get("time")
+    rows = [
+        {"series": r["policy"], "x": r["period"].removeprefix(f"{time}=")} | {k: r[k] for k in ("value", "low", "high")}
+        for r in records
+    ]
+    if any(row["value"] is not None for row in rows):
+        chart = charts.lines(rows, time, findings.results[0]["metric"], ordinal=True)
+        yield Figure("Value over time", chart, "Each band holds for its own period, not for all together.")
