@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from offbandit.estimation.question import check_confidence
 from offbandit.logs.reading import as_log
 from offbandit.online.replay import replaying
 from offbandit.online.runs import MOST_ROUNDS, check_count
-from offbandit.online.student import check_confidence
 from offbandit.reports.result import Result
 
 

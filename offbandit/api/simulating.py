@@ -6,13 +6,13 @@ from typing import Any
 
 from offbandit.engine import engine_for
 from offbandit.errors import InputError, listing
+from offbandit.estimation.question import check_confidence
 from offbandit.logs.log import Log
 from offbandit.logs.output import check_output
 from offbandit.logs.roles import Roles, option
 from offbandit.logs.sources.dialect import Dialect
 from offbandit.online.runs import MOST_ROUNDS, check_count
 from offbandit.online.simulation import builtin, simulating, tables
-from offbandit.online.student import check_confidence
 from offbandit.policies.specs import named_specs
 from offbandit.reports.result import Result
 
@@ -38,7 +38,7 @@ def simulate(
 
     `environment` is a built-in one such as "contexts:gap=0.1"; or a table, as a path or frame, with `label=COL` or
     `rewards=PREFIX` and `features`. `algorithms` and `policies` are as for `replay`. `against` is the class whose best
-    policy sets the standard: "all", "constant", "table:by=COL" or "finite". `log` is a Parquet file to write one run to.
+    policy sets the standard: "all", "constant", "table:by=COL" or "finite". `log` is a Parquet file for one run.
     """
     algorithms, policies = roles.pop("algorithm", algorithms), roles.pop("policy", policies)
     check_count(seeds, "--seeds", simulating.MOST_SEEDS)

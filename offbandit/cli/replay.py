@@ -22,7 +22,6 @@ algorithms = click.option(
     help=f"{', '.join(_ALGORITHMS)}, or python:MODULE:CLASS. Settings follow a colon: ucb1:by=country+device. "
     "Repeatable.",
 )
-confidence = click.option("--confidence", type=float, default=0.95, metavar="C", help="Default: 0.95.")
 
 
 @click.command()
@@ -37,7 +36,7 @@ confidence = click.option("--confidence", type=float, default=0.95, metavar="C",
 )
 @click.option("--horizon", type=int, metavar="N", help="The rounds to compare at. Default: what the log can give.")
 @click.option("--seeds", type=int, default=10, metavar="N", help="Runs of each algorithm. Default: 10.")
-@confidence
+@options.confidence
 @options.roles
 @options.output
 @options.report

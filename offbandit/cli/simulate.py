@@ -8,7 +8,7 @@ import click
 import offbandit
 from offbandit.cli import options
 from offbandit.cli.output import emit
-from offbandit.cli.replay import algorithms, confidence
+from offbandit.cli.replay import algorithms
 
 _ENVIRONMENTS = ("contexts", "linear", "experts", "adversarial", "lipschitz", "needle")
 
@@ -25,7 +25,7 @@ _ENVIRONMENTS = ("contexts", "linear", "experts", "adversarial", "lipschitz", "n
 )
 @click.option("--rounds", type=int, metavar="N", help="Default: 10,000, or each row of a table once.")
 @click.option("--seeds", type=int, default=20, metavar="N", help="Runs of each algorithm. Default: 20.")
-@confidence
+@options.confidence
 @click.option(
     "--log", type=click.Path(dir_okay=False), metavar="OUT.parquet", help="Write one run, with its propensities."
 )

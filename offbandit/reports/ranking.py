@@ -119,7 +119,7 @@ def _against_logger(lead: Record, deployable: list[Record]) -> list[str]:
 
 def _against_fixed(findings: Findings) -> list[str]:
     return [
-        f"The best fixed policy, {record['tuning']}, averages {_earned(record, findings)} on rows that did not choose it."
+        f"The best fixed policy, {record['policy']}, averages {_earned(record, findings)} on held-out rows."
         for record in findings.results
         if record["algorithm"] == "best fixed"
     ]

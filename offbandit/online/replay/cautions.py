@@ -7,7 +7,7 @@ from offbandit.findings import Notice
 from offbandit.logs.log import Log
 from offbandit.online.algorithm import Algorithm
 from offbandit.online.replay.census import Census
-from offbandit.online.replay.methods import LEAST_RESAMPLES, Replayed
+from offbandit.online.replay.methods import Replayed
 from offbandit.policies.base import Policy
 
 LEAST_ROUNDS = 100
@@ -18,10 +18,10 @@ LEAST_UNITS = 30
 def obstacles(log: Log, census: Census, replayed: Replayed, asked: int | None, seeds: int) -> Iterator[Notice]:
     needed = max(LEAST_ROUNDS, LEAST_ROUNDS_AN_ACTION * len(log.actions))
     if replayed.horizon < (asked or 0):
-        short = f"--horizon is {asked:,}, but only {counted(replayed.horizon, 'round')} can be replayed"
+        short = f"--horizon is {asked:,}, but the log gives {counted(replayed.horizon, 'round')}"
         yield Notice("few_rounds", f"{short}. {_why(log, census, replayed, asked or 0)}")
     elif replayed.reach < needed and replayed.acceptance is not None:
-        short = f"Only {counted(replayed.horizon, 'round')} can be replayed, and a ranking needs {needed:,}"
+        short = f"The log gives {counted(replayed.horizon, 'round')}, and a ranking needs {needed:,}"
         yield Notice("few_rounds", f"{short}. {_why(log, census, replayed, needed)}")
     elif replayed.horizon < needed:
         yield Notice("few_rounds", f"A ranking needs at least {needed:,} rounds. Raise --horizon.")
@@ -33,7 +33,7 @@ def obstacles(log: Log, census: Census, replayed: Replayed, asked: int | None, s
         yield Notice(
             "one_seed",
             "With one seed the intervals hold the rewards' noise, but not how learning could have gone otherwise, so "
-            f"they may be too narrow. Use --seeds {LEAST_RESAMPLES}.",
+            "they may be too narrow. Raise --seeds.",
         )
     if replayed.claimed:
         yield Notice(
@@ -45,7 +45,7 @@ def obstacles(log: Log, census: Census, replayed: Replayed, asked: int | None, s
         yield Notice(
             "replay_bias",
             f"dr accepts rows as if no propensity were below {replayed.acceptance:.3g}, and the least is "
-            f"{census.least_chance:.3g}. That gives more rounds and some bias: algorithms meet rare actions too seldom. "
+            f"{census.least_chance:.3g}. That gives more rounds and some bias: rare actions come up too seldom. "
             "The intervals are for the choices that they made here. dr:quantile=0 has no such bias.",
         )
 
@@ -78,8 +78,9 @@ def remarks(log: Log, algorithms: dict[str, Algorithm], policies: dict[str, Poli
 def _why(log: Log, census: Census, replayed: Replayed, wanted: int) -> str:
     if log.roles.rewards is not None:
         return "Each row is one round. Use a longer table."
-    rate = (replayed.acceptance or 0) * census.weight / census.rows
-    cause = f"A row becomes a round only with probability {rate:.2g}, which is set by the logger's rarest choices."
+    rate = replayed.reach / census.rows if replayed.model else (replayed.acceptance or 0) * census.weight / census.rows
+    rate = rate or census.least_chance
+    cause = f"Only about 1 row in {1 / rate:,.0f} becomes a round, since the logger takes some actions so seldom."
     remedies = [f"a log of about {1.4 * wanted / rate:,.0f} rows"] if 1.4 * wanted > rate * census.rows else []
     if not replayed.model and census.least_chance < 0.5 / len(log.actions):
         remedies.append("--method dr, for more rounds with some bias")

@@ -77,6 +77,8 @@ class Counter:
         return np.array([total_by(cell, table.ravel(), GROUPS * width) for table in tables]).reshape(2, GROUPS, -1)
 
     def _least_chance(self, batch: Batch) -> float:
+        if batch.rewards is not None:
+            return 1.0
         offered = True if batch.available is None else batch.available
         if (table := self.logger.table(batch)) is not None:
             table = table if batch.available is None else np.broadcast_to(table, batch.available.shape)

@@ -38,17 +38,20 @@ def missing_support(log: Log, census: Census) -> str | None:
     return f"the logger did not try {shown} of the rows" if short else None
 
 
-def is_arranged(log: Log, census: Census) -> bool:
-    """Whether the rows were put in order by what happened in them, which a live run could not meet.
+def arrangement(log: Log, census: Census) -> float:
+    """How far the rows are in order of what happened in them, which a live run could not meet: 0 to about 1.
 
     The previous row's action is known before a row's own, so 1[they agree]/p has a mean of at most 1. Bernstein's
     inequality bounds its total.
     """
     if log.roles.rewards is not None:
-        return False
-    by_reward = log.roles.time is None and min(census.rises, census.falls) == 0 < max(census.rises, census.falls)
-    reach = -math.log(diagnostics.FALSE_ALARMS) * log.profile.dependence / log.profile.least_propensity
-    return by_reward or census.repeats > 1.05 * census.weight + math.sqrt(2 * census.weight * reach) + reach
+        return 0.0
+    if log.roles.time is None and min(census.rises, census.falls) == 0 < max(census.rises, census.falls):
+        return 1.0
+    profile, excess = log.profile, census.repeats / census.weight - 1
+    reach = -math.log(diagnostics.FALSE_ALARMS) * profile.dependence / profile.least_propensity / census.weight
+    if_sorted = profile.by_action("inverse").sum() / profile.counts.sum() - 1
+    return float(excess / if_sorted) if excess > 0.05 + math.sqrt(2 * reach) + reach else 0.0
 
 
 def _too_seldom(profile: Profile) -> list[int]:

@@ -20,14 +20,14 @@ import numpy as np
 
 from offbandit.arrays import Floats, Ints
 from offbandit.logs.batch import Batch
+from offbandit.logs.hashing import mix
 from offbandit.online import student
 
 GROUPS = 256
 
 
 def groups(batch: Batch) -> Ints:
-    """The top byte of a Fibonacci hash."""
-    return ((batch.key * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(56)).view(np.int64)
+    return (mix(batch.key) >> np.uint64(56)).view(np.int64)
 
 
 class Trace(NamedTuple):

@@ -82,7 +82,7 @@ class Plan:
         reach = int(max(expected - spare, expected / 2) + 1e-9)
         horizon = min(self.horizon or reach, int(expected + 1e-9))
         share = min((horizon + 4 * math.sqrt(horizon * self.stream.log.profile.dependence) + 4) / expected, 1.0)
-        numbers = range(self.seeds + (max(self.seeds, LEAST_RESAMPLES) if self.seeds > 1 else 0))
+        numbers = range(self.seeds + (max(2 * self.seeds, LEAST_RESAMPLES) if self.seeds > 1 else 0))
         while horizon:
             matching = Matching(self.stream, self.algorithms, model, acceptance, horizon, share, self.seeds, self.seed)
             found = spread(matching.traces, numbers, self.engine, Watch("Replaying", len(numbers) * self.census.rows))

@@ -14,7 +14,7 @@ from offbandit.online.replay.streaming import STAGES
 from offbandit.online.runs import stage_ends
 
 LOGGED, BEST_FIXED = "logged", "best fixed"
-_FIELDS = ("value", "low", "high", "lift", "lift_low", "lift_high", "verdict", "contender", "tuning")
+_FIELDS = ("value", "low", "high", "lift", "lift_low", "lift_high", "verdict", "contender", "tuning", "policy")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Ranking:
 
     @property
     def joint_tail(self) -> float:
-        """Every claim holds at once: each lift's two ends, and that no other algorithm is wrongly put above the best."""
+        """All claims hold at once: each lift's two ends, and that no algorithm is wrongly put above the best."""
         return (1 - self.confidence) / (2 * len(self.algorithms) + max(len(self.deployable) - 1, 0))
 
     def contenders(self) -> list[str]:
@@ -64,7 +64,7 @@ class Ranking:
         if self.logged is not None:
             records.append(self._blank(LOGGED, "reference") | self._fixed(self.logged, True))
         if self.fixed is not None:
-            about = self._fixed(self.fixed[1], self.measured) | {"tuning": self.fixed[0]}
+            about = self._fixed(self.fixed[1], self.measured) | {"policy": self.fixed[0]}
             records.append(self._blank(BEST_FIXED, "reference") | about)
         return records
 

@@ -30,8 +30,9 @@ from offbandit.online.replay.ranking import BEST_FIXED, LOGGED, Ranking
 from offbandit.online.replay.streaming import Stream
 
 MOST_SEEDS = 1_000
-MOST_RUNS = 5_000
+MOST_RUNS = 2_000
 MOST_SHUFFLED_CELLS = 1 << 25
+MOST_ARRANGED = 0.1
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,10 @@ def replay(log: Log, request: Request) -> Findings:
     ordered = log.by_time(columns)
     counter = Counter(log.reward, Logger.of(log), fixed)
     census = ordered.fold(counter, columns=fixed.columns, wide=bool(fixed.policies), stage="Counting")
-    unsupported = _unsupported(log, census, method)
-    stream, shuffled = _stream(ordered.with_options(Threads()), columns, census, request.seed)
+    # Wrong propensities also look like missing support and like arranged rows, so they are reported alone.
+    unsupported = [] if faults and census.least_chance else _unsupported(log, census, method)
+    arranged = 0.0 if faults else checks.arrangement(log, census)
+    stream, shuffled = _stream(ordered.with_options(Threads()), columns, census, arranged, request.seed)
     replayed = Plan(stream, census, algorithms, request.horizon, request.seeds, request.seed, engine).run(method)
 
     obstacles = [*faults, *unsupported, *cautions.obstacles(log, census, replayed, request.horizon, request.seeds)]
@@ -127,21 +130,25 @@ def _unsupported(log: Log, census: Census, method: Method) -> list[Notice]:
     return [Notice("unsupported", f"There are no intervals: {lack}, so the model's rewards there are guesses.")]
 
 
-def _stream(log: Log, columns: tuple[str, ...], census: Census, seed: int) -> tuple[Stream, list[Notice]]:
-    if not checks.is_arranged(log, census):
+def _stream(
+    log: Log, columns: tuple[str, ...], census: Census, arranged: float, seed: int
+) -> tuple[Stream, list[Notice]]:
+    """Rows that were arranged after the fact are shuffled, if there is no --time and they fit in memory."""
+    if not arranged:
         return Stream(log, columns), []
     fault = "The rows are in order of action or reward, or actions come in runs that the propensities do not explain"
-    if log.roles.time:
-        raise InputError(
-            f"{fault}, even in --time order. Give a finer --time; or leave it out, and the rows will be shuffled."
-        )
-    if census.rows * (table := log.table(columns)).width(table.schema) > MOST_SHUFFLED_CELLS:
-        raise InputError(f"{fault}. A live run could not meet them so. Give --time, or shuffle the rows.")
-    whole = Batch.concat(list(log.batches(columns)))
-    shuffled = whole.take(np.random.default_rng(seed).permutation(len(whole)))
-    return Stream(log, columns, shuffled), [
-        Notice("shuffled", f"{fault}, so they were shuffled. --time sets an order.")
-    ]
+    if not log.roles.time and census.rows * (table := log.table(columns)).width(table.schema) <= MOST_SHUFFLED_CELLS:
+        whole = Batch.concat(list(log.batches(columns)))
+        shuffled = whole.take(np.random.default_rng(seed).permutation(len(whole)))
+        return Stream(log, columns, shuffled), [Notice("shuffled", f"{fault}, so they were shuffled.")]
+    if arranged > MOST_ARRANGED:
+        remedy = "Give a finer --time, or leave it out." if log.roles.time else "Give --time, or shuffle the rows."
+        raise InputError(f"{fault}. A live run could not meet them so. {remedy}")
+    message = (
+        f"About {arranged:.0%} of rows repeat the previous row's action beyond what the propensities allow. "
+        "Replay takes each action to be drawn afresh, so the intervals may be a little narrow."
+    )
+    return Stream(log, columns), [Notice("repeated_actions", message)]
 
 
 def _smoothing_bias(algorithm: Algorithm, arena: Arena) -> float:

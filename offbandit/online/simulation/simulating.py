@@ -44,7 +44,8 @@ class Request:
 
 def simulate(environment: Environment, request: Request, engine: Engine) -> Findings:
     given, log, notices = prepared(request.policies, environment.log, request.seed, environment.is_data)
-    arena = Arena(log, given or environment.experts, environment.policy_class, request.seed, environment.lipschitz)
+    policy_class = "finite" if given else environment.policy_class
+    arena = Arena(log, given or environment.experts, policy_class, request.seed, environment.lipschitz)
     defaults = ("uniform",) if request.log else unique([*environment.algorithms, "exp4" if given else None])
     algorithms = parse_algorithms(request.algorithms or defaults, arena)
     against = request.against or ("finite" if given and not log.roles.action_range else environment.against)

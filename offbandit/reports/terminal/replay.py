@@ -66,8 +66,9 @@ def fitted(rows: list[dict[str, str]], width: int, lesser: tuple[str, ...], styl
 
 
 def _cells(record: Record, places: int, curves: dict[str, str]) -> dict[str, str]:
+    aside = record["role"] if record["role"] == "full information" else record["policy"]
     return {
-        "algorithm": record["algorithm"] + (" (full information)" if record["role"] == "full information" else ""),
+        "algorithm": record["algorithm"] + (f" ({aside})" if aside else ""),
         ">value": number(record["value"], places),
         ">interval": span(record["low"], record["high"], places),
         "learning": curves.get(record["algorithm"], ""),

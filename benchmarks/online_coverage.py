@@ -1,0 +1,175 @@
+"""Does replay agree with live runs of the same algorithm, and does its interval cover their mean?
+
+Each kind of log is drawn many times from a known world and replayed with the defaults. The truth is the mean of many
+live runs in that world, at the replay's horizon.
+
+Run: python benchmarks/online_coverage.py [LOGS [KIND ...]]
+"""
+
+import sys
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import polars as pl
+from harness import print_table
+
+import offbandit as ob
+from offbandit.logs.batch import Batch
+from offbandit.online.algorithms import parse_algorithm
+from offbandit.online.arena import Arena
+from offbandit.online.chance import generator
+from offbandit.online.payoffs import COINS, Payoffs
+from offbandit.online.runs import Run
+
+ALGORITHMS = ("uniform", "ucb1", "thompson", "exp4", "explore-exploit:class=constant", "linucb")
+ALGORITHMS += ("epsilon-greedy:epsilon=0.02",)  # it often locks on to a poor action, which is the hardest case
+MEANS = np.array([[0.60, 0.45, 0.30, 0.40], [0.35, 0.60, 0.30, 0.45], [0.55, 0.30, 0.50, 0.35]])  # context by action
+CELLS = 8
+POPULATION = 60_000
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Three contexts and four actions. The logger gives each action `floor`, and the rest to a favourite."""
+
+    rows: int = 8_000
+    floor: float = 0.25
+    scale: float = 1.0  # of the mean rewards
+    tied: bool = False
+    twist: str = ""
+    horizon: int | None = None
+    method: str | None = None
+    algorithms: tuple[str, ...] = ALGORITHMS
+
+    def draw(self, rng, rows, balanced=False):
+        """A log with its roles, and every action's mean reward in each of its rows."""
+        context, place, columns, roles = rng.integers(0, 3, rows), np.arange(rows), {}, {"categorical": ["context"]}
+        context = place % 3 if balanced else context
+        means = self.scale * (np.full((rows, 4), 0.4) if self.tied else MEANS[context])
+        logger = self.floor + (1 - 4 * self.floor) * np.eye(4)[np.array([0, 0, 2])[context]]
+        if self.twist == "unit":
+            columns["user"], roles["unit"] = rng.integers(0, rows // 40, rows), "user"
+            lucky = place % 2 if balanced else rng.integers(0, 2, rows)[columns["user"]]
+            means = means + (lucky[:, None] - 0.5) / 2
+        if self.twist == "available":
+            offered = (rng.random((rows, 4)) < 0.6) | np.eye(4, dtype=bool)[rng.integers(0, 4, rows)]
+            logger = logger * offered / (logger * offered).sum(axis=1, keepdims=True)
+            lists = pl.Series([[a for a in range(4) if mask >> a & 1] for mask in range(16)])
+            columns["offered"], roles["available"] = lists.gather(offered @ (1 << np.arange(4))), "offered"
+        if self.twist == "position":
+            columns["slot"], roles["position"] = rng.integers(1, 3, rows), "slot"
+            means = means / columns["slot"][:, None]
+        if self.twist == "loggers":
+            logger[rows // 2 :] = [0.1, 0.6, 0.15, 0.15]
+        action = (rng.random((rows, 1)) > logger.cumsum(axis=1)[:, :-1]).sum(axis=1)
+        mean, columns["propensity"] = means[place, action], logger[place, action]
+        if self.twist == "line":
+            action, columns["propensity"] = rng.random(rows), np.ones(rows)
+            mean, roles = _hill(action), roles | {"action_range": (0, 1), "bandwidth": 0.5 / CELLS}
+            means = np.tile(_hill(np.linspace(0, 1, 1000 * CELLS)).reshape(CELLS, -1).mean(axis=1), (rows, 1))
+        frame = pl.DataFrame(columns | {"context": context, "action": action, "reward": rng.random(rows) < mean})
+        return frame, roles, means
+
+    def replayed(self, seed):
+        frame, roles, _ = self.draw(rng := np.random.default_rng([1, seed]), self.rows)
+        if self.twist == "weight":
+            frame = frame.filter(frame["reward"].to_numpy() | (rng.random(self.rows) < 0.5))
+            frame, roles = (
+                frame.with_columns(weight=2 - pl.col("reward").cast(int)),
+                roles | {"sample_weight": "weight"},
+            )
+        if self.twist == "estimate":
+            roles |= {"propensity": "estimate", "model": "linear"}
+        return ob.replay(frame, self.algorithms, method=self.method, horizon=self.horizon, seed=seed, **roles)
+
+
+def _hill(point):
+    return 0.7 - np.abs(point - 0.62)
+
+
+KINDS = {
+    "uniform": Kind(),
+    "skewed": Kind(20_000, floor=0.05),
+    "small": Kind(1_500, floor=0.1),
+    "rare clicks": Kind(20_000, floor=0.1, scale=0.03),
+    "all tied": Kind(tied=True),
+    "short horizon": Kind(20_000, floor=0.1, horizon=300),
+    "two loggers": Kind(10_000, floor=0.1, twist="loggers"),
+    "available": Kind(10_000, floor=0.1, twist="available"),
+    "position": Kind(twist="position"),
+    "sample weight": Kind(16_000, floor=0.15, twist="weight", horizon=1_000),
+    "unit": Kind(twist="unit"),
+    "action range": Kind(twist="line", algorithms=("uniform", "grid", "zooming")),
+    "estimated, dr": Kind(floor=0.15, twist="estimate", horizon=800, method="dr:quantile=0"),
+    "skewed, dr": Kind(floor=0.05, horizon=1_000, method="dr"),
+    "skewed, model": Kind(floor=0.05, horizon=1_000, method="model"),
+}
+
+
+@cache
+def _population(kind):
+    frame, roles, means = kind.draw(np.random.default_rng(0), POPULATION, balanced=True)
+    log = ob.read_log(frame, **roles)
+    return Arena(log, {}, "tree:depth=2", 0), Batch.concat(list(log.batches(log.roles.context))), means
+
+
+@cache
+def live(kind, spec, horizon, runs=2_000):
+    """The mean reward of live runs."""
+    arena, population, means = _population(kind)
+    algorithm, rng, earned = parse_algorithm(spec, arena), np.random.default_rng(2), []
+    seen, payoffs = algorithm.view(population), Payoffs(np.ascontiguousarray(means), COINS)
+    for number in range(runs):
+        run, rows = Run(algorithm, horizon, generator("live", number)), rng.integers(0, POPULATION, horizon)
+        earned.append(run.play(population, seen, payoffs, rows, generator("nature", number)).mean.mean())
+    return float(np.mean(earned))
+
+
+def study(kind, logs, runs=2_000):
+    """A frame with a row for each log and algorithm."""
+    rows = []
+    for seed in range(logs):
+        result = kind.replayed(seed)
+        records = [record for record in result.findings.results if record["role"] == "algorithm"]
+        truth = {record["algorithm"]: live(kind, record["algorithm"], record["rounds"], runs) for record in records}
+        winner = result.facts["winner"]
+        wrong = winner is not None and (kind.tied or truth[winner] < max(truth.values()))
+        rows += [
+            {key: record[key] for key in ("algorithm", "rounds", "value", "low", "high")}
+            | {"truth": truth[record["algorithm"]], "named": winner is not None, "wrong": wrong}
+            for record in records
+        ]
+    return pl.DataFrame(rows).with_columns(
+        covered=pl.col("truth").is_between("low", "high"), error=pl.col("value") - pl.col("truth")
+    )
+
+
+def summary(name, table):
+    each = table.group_by("algorithm").agg(
+        pl.col("covered", "error").mean(),
+        slack=(pl.col("high") - pl.col("low")).mean() / (3.92 * pl.col("error").std()),
+    )
+    worst = each.sort("covered", "algorithm").row(0, named=True)
+    return {
+        "log": name,
+        "rounds": f"{table['rounds'].median():,.0f}",
+        "coverage": f"{table['covered'].mean():.1%}",
+        "least": f"{worst['covered']:.1%} ({worst['algorithm']})",
+        "largest bias": f"{each['error'].abs().max():.4f}",
+        "width / ideal": f"{each['slack'].min():.1f} to {each['slack'].max():.1f}",
+        "winner named": f"{table['named'].mean():.0%}",
+        "wrongly": f"{table['wrong'].mean():.1%}",
+    }
+
+
+def main(logs=300, *names):
+    rows = []
+    for name in names or KINDS:
+        rows.append(summary(name, study(KINDS[name], int(logs))))
+        print(*rows[-1].values(), sep=" | ", file=sys.stderr, flush=True)
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,303 @@
+"""The algorithms' steps against formulas and brute force. Steps are plain functions, so most need no compiling."""
+
+import itertools
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import offbandit as ob
+from offbandit.logs.batch import Batch
+from offbandit.online import chance
+from offbandit.online.advice import Advice, averages, disagreement
+from offbandit.online.algorithm import Round
+from offbandit.online.algorithms import exp4, parse_algorithm, partition, ridge, ucb1
+from offbandit.online.arena import Arena
+from offbandit.online.payoffs import COINS, Payoffs, Tent, height, on_line
+from offbandit.online.runs import Run
+from offbandit.policies.specs import parse_policies
+
+pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")  # the generator wraps around
+
+SEEDS = st.integers(0, 2**32)
+
+
+def arena_of(rows=60, actions=3, policies=None, seed=0, offers=False, **roles):
+    rng = np.random.default_rng(seed)
+    action = np.arange(rows) % actions
+    columns = {"g": rng.integers(0, 2, rows), "u": rng.normal(size=rows), "v": rng.normal(size=rows)}
+    frame = pl.DataFrame(columns | {"action": action, "reward": rng.integers(0, 2, rows)})
+    if offers:
+        lists = [sorted({a, *rng.integers(0, actions, 2).tolist()}) for a in action.tolist()]
+        frame, roles = frame.with_columns(offers=pl.Series(lists)), roles | {"available": "offers"}
+    log = ob.read_log(frame, propensity="uniform", **{"features": ["u", "v"]} | roles)
+    arena = Arena(log, parse_policies(policies, log, None), "constant", 0)
+    return arena, Batch.concat(list(log.batches(["g", "u", "v"])))
+
+
+class Stepper:
+    """Drives an algorithm's steps by hand."""
+
+    def __init__(self, spec, arena, batch, horizon=100, seed=0):
+        self.algorithm, self.rng = parse_algorithm(spec, arena), chance.generator(seed)
+        player = self.algorithm.start(horizon, self.rng)
+        self.state, self.offered = player.state, self.algorithm.offered(player, batch)
+        self.seen = player.begin(batch, self.algorithm.view(batch), 10_000)
+
+    def now(self, row):
+        return Round(self.seen, row, self.offered[min(row, len(self.offered) - 1)])
+
+    def choose(self, row):
+        return self.algorithm.steps[0](self.state, self.now(row), self.rng)
+
+    def update(self, row, *feedback):
+        self.algorithm.steps[1](self.state, self.now(row), *feedback)
+
+
+def test_ucb1_index_after_one_failure_and_99_pulls_of_another_arm():
+    run = Stepper("ucb1", *arena_of(actions=2))
+    for arm, reward in [(0, 0.0)] + [(1, 1.0)] * 99:
+        run.update(0, arm, 1.0, reward)
+    state = run.state
+    assert ucb1.index(state.mean[0, 0], state.pulls[0, 0], math.log(state.rounds[0])) == pytest.approx(3.035, abs=5e-4)
+    assert run.choose(0) == (0, 1.0)
+
+
+def test_elimination_takes_turns_then_drops_a_poor_arm_for_good():
+    run, played = Stepper("elimination", *arena_of(), horizon=1_000), []
+    for _ in range(1_000):
+        played.append(arm := run.choose(0)[0])
+        run.update(0, arm, 1.0, (0.0, 1.0, 0.95)[arm])
+    assert played[:6] == [0, 1, 2, 0, 1, 2]
+    assert played.count(0) == pytest.approx(4 * math.log(1_000), abs=1.5)  # where 2 √(ln T / n) falls below the gap
+    assert abs(played.count(1) - played.count(2)) <= 1
+
+
+@pytest.mark.parametrize("spec", ["ucb1", "elimination", "epsilon-greedy", "exp3", "thompson"])
+def test_each_context_has_a_copy_that_sees_only_its_own_rounds(spec):
+    arena, batch = arena_of()
+    group, both = batch.frame["g"].to_numpy(), Stepper(f"{spec}:by=g", arena, batch)
+    alone = [Stepper(spec, arena, batch) for _ in range(2)]
+    for row in range(len(batch)):
+        alone[group[row]].rng[:] = both.rng
+        arm, probability = both.choose(row)
+        assert alone[group[row]].choose(row) == pytest.approx((arm, probability), nan_ok=True)
+        for run in (both, alone[group[row]]):
+            run.update(row, arm, probability, float(arm == group[row]))
+
+
+EVERY = ["uniform", "epsilon-greedy", "ucb1", "elimination", "exp3", "thompson", "exp4", "exp3-experts", "linucb"]
+EVERY += ["lints", "squarecb", "exp4:class=partition,depth=2", "greedy", "greedy:class=finite", "explore-exploit"]
+POLICIES = ["constant:0", "uniform", "sql:CASE WHEN u > 0 THEN 1 ELSE 2 END"]
+
+
+@pytest.mark.parametrize("spec", EVERY)
+def test_only_offered_actions_are_played_and_as_often_as_stated(spec):
+    arena, batch = arena_of(actions=4, policies=POLICIES, offers=True)
+    run, rng = Stepper(spec, arena, batch), np.random.default_rng(1)
+    for row in range(len(batch)):
+        arm, probability = run.choose(row)
+        assert batch.available[row, arm]
+        run.update(row, arm, probability, rng.random())
+    row = int(np.flatnonzero(batch.available.sum(axis=1) == 3)[0])
+    draws = [run.choose(row) for _ in range(1_000)]
+    arms = np.array([arm for arm, _ in draws])
+    for arm, probability in dict(draws).items():
+        if not math.isnan(probability):
+            assert stats.binomtest(int((arms == arm).sum()), len(arms), min(probability, 1)).pvalue > 1e-4
+
+
+def random_advice(rng, rows, experts, actions):
+    spreads = rng.dirichlet(np.ones(actions), (rows, 3))
+    picks = rng.integers(-3, actions, (rows, experts)).astype(np.int32)
+    table = np.array([[np.eye(actions)[p] if p >= 0 else spreads[r, -1 - p] for p in picks[r]] for r in range(rows)])
+    return Advice(picks, spreads), table
+
+
+@given(SEEDS, st.integers(1, 8), st.integers(1, 5))
+def test_exp4_loss_estimates_are_unbiased(seed, experts, actions):
+    rng = np.random.default_rng(seed)
+    (advice, table), loss = random_advice(rng, 1, experts, actions), rng.random(actions)
+    start, now, expected = rng.normal(size=experts), Round(advice, 0, np.ones(actions, bool)), np.zeros(experts)
+    for arm in range(actions):
+        state = exp4.Weights(start.copy(), np.exp(start), 1e-4, np.zeros(actions), np.zeros(1, int))
+        exp4.mix(state, now)
+        if played := state.odds[arm] / state.odds.sum():
+            assert played == pytest.approx(np.exp(start) @ table[0, :, arm] / np.exp(start).sum())
+            exp4.update(state, now, arm, played, 1 - loss[arm])
+            expected += played * (start - state.log_weight) / state.eta
+    assert expected == pytest.approx(table[0] @ loss, abs=1e-8)
+
+
+@given(SEEDS, st.integers(1, 8), st.integers(1, 5))
+def test_advice_is_read_as_its_full_table(seed, experts, actions):
+    rng = np.random.default_rng(seed)
+    (advice, table), values = random_advice(rng, 4, experts, actions), rng.random((4, actions))
+    assert averages(advice, values) == pytest.approx(np.einsum("rea,ra->re", table, values))
+    assert disagreement(advice) == pytest.approx(table.max(axis=1).sum(axis=1).max())
+    assert 1 - 1e-9 <= disagreement(advice) <= min(experts, actions) + 1e-9
+
+
+@pytest.mark.parametrize(
+    ("policies", "variety"), [(["a=constant:0", "b=constant:0"], 1), (["constant:0", "uniform"], 5 / 3), (None, 3)]
+)
+def test_exp4_measures_how_far_the_experts_disagree(policies, variety):
+    assert parse_algorithm("exp4", arena_of(policies=policies)[0]).variety == pytest.approx(variety)
+
+
+def test_exp4_weights_stay_finite_under_huge_losses():
+    arena, batch = arena_of(actions=2)
+    run = Run(parse_algorithm("exp4:eta=50", arena), 10**6, chance.generator(0))
+    payoffs, rows = Payoffs(np.tile([0.01, 0.02], (len(batch), 1)), COINS), np.zeros(10**6, np.int64)
+    moves = run.play(batch, run.algorithm.view(batch), payoffs, rows, chance.generator(1))
+    assert np.isfinite(run.player.state.log_weight).all()
+    assert 1e-30 <= run.player.state.weight.sum() <= 2
+    assert (moves.probability > 0).all()
+
+
+def prunings(depth, actions):
+    """Each expert as its action at every leaf, with its prior."""
+    stops = [((action,) * 2**depth, (0.5 if depth else 1) / actions) for action in range(actions)]
+    below = prunings(depth - 1, actions) if depth else []
+    return stops + [(left + right, 0.5 * p * q) for (left, p), (right, q) in itertools.product(below, repeat=2)]
+
+
+@pytest.mark.parametrize(("depth", "actions", "offers"), [(2, 3, False), (3, 2, False), (2, 3, True)])
+def test_partition_equals_plain_exp4_over_the_enumerated_class(depth, actions, offers):
+    arena, batch = arena_of(actions=actions, offers=offers)
+    tree = Stepper(f"exp4:class=partition,depth={depth},eta=0.7", arena, batch)
+    plays, prior = map(np.array, zip(*prunings(depth, actions), strict=True))
+    assert prior.sum() == pytest.approx(1)
+    assert -math.log(prior.min()) == pytest.approx(tree.algorithm.log_size)
+    assert set(tree.seen) == set(range(2**depth))
+    flat = exp4.Weights(np.log(prior), prior, 0.7, np.zeros(actions), np.zeros(1, int))
+    rng = np.random.default_rng(0)
+    for row in range(40):
+        offered, picks = tree.now(row).offered, plays[:, tree.seen[row]]
+        now = Round(
+            Advice(np.where(offered[picks], picks, -1)[None], (offered / offered.sum())[None, None]), 0, offered
+        )
+        exp4.mix(flat, now)
+        arm, probability = tree.choose(row)
+        assert tree.state.mixed == pytest.approx(flat.odds / flat.odds.sum())
+        exp4.update(flat, now, arm, probability, reward := rng.random())
+        partition.update(tree.state, tree.now(row), arm, probability, reward)
+
+
+@given(SEEDS, st.floats(0, 3))
+def test_linucb_equals_the_textbook_formula(seed, alpha):
+    rng, (arena, batch) = np.random.default_rng(seed), LINEAR
+    run = Stepper(f"linucb:alpha={alpha},penalty=2", arena, batch)
+    gram, moment = np.tile(2 * np.eye(3), (3, 1, 1)), np.zeros((3, 3))
+    for row in rng.integers(0, len(batch), 25):
+        x, inverse = run.seen[row], np.linalg.inv(gram)
+        scores = np.einsum("aij,aj,i->a", inverse, moment, x) + alpha * np.sqrt(inverse @ x @ x)
+        arm, reward = run.choose(row)[0], rng.random()
+        assert scores[arm] == pytest.approx(scores.max())
+        run.update(row, arm, 1.0, reward)
+        gram[arm] += np.outer(x, x)
+        moment[arm] += reward * x
+
+
+LINEAR = arena_of()
+
+
+def test_lints_plays_as_if_it_drew_whole_coefficient_vectors():
+    run, rng = Stepper("lints:alpha=1", *LINEAR), np.random.default_rng(0)
+    for row in range(20):
+        ridge.regress(run.state, run.now(row), row % 3, 1.0, rng.random())
+    thetas = [rng.multivariate_normal(run.state.theta[arm], run.state.inverse[arm], 100_000) for arm in range(3)]
+    shares = np.bincount((np.array(thetas) @ run.seen[30]).argmax(axis=0)) / 100_000
+    counts = np.bincount([run.choose(30)[0] for _ in range(2_000)])
+    assert stats.chisquare(counts, 2_000 * shares).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("shape", [1.0, 2.5, 400.0])
+def test_gamma_draws_have_the_gamma_distribution(shape):
+    rng = chance.generator(shape)
+    assert stats.kstest([chance.gamma(shape, rng) for _ in range(3_000)], stats.gamma(shape).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("spec", ["constant", "table:by=g", "finite"])
+def test_greedy_plays_the_argmax_of_learn_on_all_earlier_rounds(spec):
+    arena, batch = arena_of(policies=["constant:0", "constant:1", POLICIES[2]])
+    rewards = np.random.default_rng(0).random((len(batch), 3))
+    run, policy_class = Stepper(f"greedy:class={spec}", arena, batch), arena.policy_class(spec)
+    for row in range(25):
+        if row >= 8:
+            leader = policy_class.fit(batch.take(slice(row)), rewards[:row])
+            if set(batch.action[:row][batch.frame["g"].to_numpy()[:row] == batch.frame["g"][row]]) == {0, 1, 2}:
+                assert run.choose(row)[0] == leader.choose(batch).action[row]
+        for arm in range(3):
+            run.update(row, arm, 1.0, rewards[row, arm])
+
+
+def test_explore_exploit_is_uniform_for_b_rounds_and_then_plays_the_ips_argmax():
+    arena, batch = arena_of()
+    run = Run(parse_algorithm("explore-exploit:class=table:by=g,explore=90", arena), 200, chance.generator(0))
+    rows, group = np.arange(200) % len(batch), batch.frame["g"].to_numpy()
+    moves = run.play(batch, None, Payoffs(np.full((len(batch), 3), 0.5), COINS), rows, chance.generator(1))
+    assert moves.probability == pytest.approx([1 / 3] * 90 + [1] * 110)
+    totals = np.zeros((2, 3))
+    np.add.at(totals, (group[rows[:90]], moves.action[:90]), moves.reward[:90])
+    assert (totals[group[rows[90:]], moves.action[90:]] == totals.max(axis=1)[group[rows[90:]]]).all()
+
+
+def line_arena():
+    log = ob.read_log({"action": [0.5], "reward": [1.0], "propensity": [1.0]}, action_range=(0, 1))
+    return Arena(log, {}, "constant", 0), next(log.batches())
+
+
+def test_grid_takes_its_spacing_from_the_lipschitz_constant():
+    points = parse_algorithm("grid:lipschitz=2", line_arena()[0]).start(100_000, chance.generator(0)).points
+    assert points == pytest.approx(np.arange(1, 33) / 33)  # (ln T / (L² T))^⅓ is 1/32.6
+
+
+@pytest.mark.parametrize("lipschitz", [0.5, 20])
+def test_zooming_keeps_the_line_covered_and_crowds_round_the_peak(lipschitz):
+    run, line = Stepper(f"zooming:lipschitz={lipschitz}", *line_arena(), horizon=1_500), np.linspace(0, 1, 2_001)
+    state = run.state
+    for _ in range(1_500):
+        arm, _ = run.choose(0)
+        run.update(0, arm, 1.0, max(1 - lipschitz * abs(state.point[arm] - 0.3), 0.0))
+        point, radius = state.point[: state.active[0]], state.radius[: state.active[0]]
+        assert (lipschitz * np.abs(line[:, None] - point) <= radius + 1e-9).any(axis=1).all()
+    assert lipschitz * abs(state.point[state.pulls.argmax()] - 0.3) < 0.15
+
+
+@pytest.mark.parametrize("point", [0.4, 0.43, 0.48, 0.55, 0.99])
+def test_the_reduction_shows_the_algorithm_the_tent_and_costs_the_bandit_no_more(point):
+    tent, rng = Tent(peak=0.4, width=0.1, slope=1.0, floor=0.5, reduced=True), chance.generator(point)
+    means, rewards = np.array([on_line(tent, point, rng) for _ in range(8_000)]).T
+    assert stats.binomtest(int(rewards.sum()), len(rewards), height(tent, point)).pvalue > 1e-3
+    assert means == pytest.approx(0.6 if abs(point - 0.4) < 0.1 else 0.5)
+    assert means[0] >= height(tent, point) - 1e-12
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("ucb2", "There is no algorithm 'ucb2'"),
+        ("ucb1:alpha=2", "no setting 'alpha'"),
+        ("epsilon-greedy:epsilon=2", "from 0 to 1"),
+        ("ucb1:by=reward", "not known until the action"),
+        ("ucb1:by=nowhere", "no column 'nowhere'"),
+        ("grid", "grid needs an action that is a real number"),
+        ("zooming", "zooming needs an action that is a real number"),
+        ("exp4:class=tree", "exp4:class=partition"),
+        ("exp4:class=table:by=u", "listed one by one"),
+        ("greedy:class=finite", "--policy"),
+    ],
+)
+def test_bad_specs_are_refused_by_name(spec, message):
+    with pytest.raises(ob.InputError, match=message):
+        parse_algorithm(spec, LINEAR[0])
+
+
+def test_an_algorithm_that_needs_features_lists_the_candidates():
+    with pytest.raises(ob.InputError, match=r"linucb needs the context.*Candidates: g, u, v"):
+        parse_algorithm("linucb", arena_of(features=[])[0])
