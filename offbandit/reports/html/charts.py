@@ -73,7 +73,7 @@ def dots(rows: Sequence[Record], title: str) -> Any:
     return alt.layer(marks, _labels(base, WIDTH)).properties(width=WIDTH, height=height)
 
 
-def bars(rows: Sequence[Record], title: str, number_format: str = "~g") -> Any:
+def bars(rows: Sequence[Record], title: str, number_format: str = ",f") -> Any:
     """Rows of label and value."""
     base = _rows(rows)
     x = alt.X("value:Q", title=printable(title), axis=alt.Axis(format=number_format))
@@ -81,7 +81,7 @@ def bars(rows: Sequence[Record], title: str, number_format: str = "~g") -> Any:
     return alt.layer(marks, _labels(base, WIDTH)).properties(width=WIDTH, height=_ROW_HEIGHT * len(rows))
 
 
-def lines(rows: Sequence[Record], x_title: str, y_title: str, *, ordinal: bool = False, y_format: str = "~g") -> Any:
+def lines(rows: Sequence[Record], x_title: str, y_title: str, *, ordinal: bool = False, y_format: str = ",f") -> Any:
     """Rows of series, x and value; perhaps with low and high for a band. An ordinal x keeps the rows' order."""
     series = list(dict.fromkeys(printable(row["series"]) for row in rows))
     least, most = _band_axis(rows)

@@ -62,7 +62,7 @@ def _calibration(records: list[Record]) -> Iterator[Figure]:
 
 def _drift(records: list[Record], outcome: str) -> Iterator[Figure]:
     for key, title, form, flag in [
-        ("mean", f"mean {outcome}", "~g", "reward_drifted"),
+        ("mean", f"mean {outcome}", ",f", "reward_drifted"),
         ("action_shift", "shift in the actions' shares", ".1%", "actions_drifted"),
     ]:
         rows = [{"series": "", "x": record["period"].rpartition("=")[2], "value": record[key]} for record in records]
