@@ -58,9 +58,9 @@ def learn(
     """Find the best policy of a class, and value it on rows that were held out of every step.
 
     `log` is a `Log`, or anything that `read_log` takes; further keywords are its roles. `classes` is a spec such as
-    "tree:depth=2", a scikit-learn classifier, regressor or `GridSearchCV`, or a list of them to choose among; by default
-    "auto". `policies` are the members of a finite class. `max_rows` caps the rows held in memory, which are all that a
-    model is fitted on. `output` and `sql` are files to write. From `baseline` on, the options are those of `evaluate`.
+    "tree:depth=2", a scikit-learn classifier, regressor or `GridSearchCV`, or a list of them to choose among; by
+    default "auto". `policies` are the members of a finite class. `max_rows` caps the rows held in memory, which are all
+    that a model is fitted on. `output` and `sql` are files to write. From `baseline` on, options are as in `evaluate`.
     """
     members, estimators = roles.pop("policy", policies), several(estimator, roles.pop("estimators", None))
     log = as_log(log, **roles)
@@ -71,13 +71,10 @@ def learn(
     given = _members(members, log, scope)
     policy_class = parse_classes(several(classes) or ["finite" if given else "auto"], scope, given)
     rival = {} if baseline is None else parse_policies([baseline], log, _refuse_unfitted)
-    lesson = learner.Lesson(policy_class, objective, holdout, max_rows, question, rival)
+    fixed = tuple(member for member in given.values() if isinstance(member, Policy))
+    lesson = learner.Lesson(policy_class, objective, holdout, max_rows, question, rival, fixed)
     _check_outputs(policy_class, output, sql, [*log.source.paths, *_files([*several(members), baseline])])
 
-    notices = []
-    for member in given.values():
-        log, left_out = member.unseen(log) if isinstance(member, Policy) else (log, [])
-        notices += left_out
     policy, findings = learner.learn(log, lesson)
     if sql:
         with atomic(sql) as draft:
@@ -85,7 +82,7 @@ def learn(
     if output:
         policy.save(output)
     facts = findings.facts | {"output": output and os.fspath(output)}
-    return Fit(replace(findings, warnings=notices + findings.warnings, facts=facts), seed, log.source, policy=policy)
+    return Fit(replace(findings, facts=facts), seed, log.source, policy=policy)
 
 
 def load_policy(path: File) -> TrainedPolicy:

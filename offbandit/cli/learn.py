@@ -46,7 +46,7 @@ def learn(log: tuple[str, ...], style: str, report: str | None, **given: Any) ->
 
     \b
     Example:
-      offbandit learn example:newsletter --features age,device,days_idle -o mail.policy
+      offbandit learn example:newsletter --features age,device,days_idle --class tree -o mail.policy
     """
     if report and Path(report).resolve() in [Path(path).resolve() for path in (given["output"], given["sql"]) if path]:
         raise InputError(f"--report and another output both name {report}. Give each its own file.")

@@ -27,6 +27,7 @@ def predict(policy: str, table: tuple[str, ...], output: str, style: str, **give
 
     \b
     Example:
+      offbandit learn example:newsletter --features age,days_idle --class tree -o mail.policy
       offbandit predict mail.policy example:newsletter --id id --epsilon 0.1 -o actions.csv
     """
     emit(lambda: offbandit.predict(policy, table, output, **given), style)

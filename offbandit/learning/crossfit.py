@@ -48,9 +48,9 @@ class CrossFitted(Policy):
     def unseen(self, log: Log) -> tuple[Log, list[Notice]]:
         seed = self.seed
         message = (
-            f"{self.name} was not fitted, so it was cross-fitted: each of {FOLDS} folds is played by a copy fitted on the "
-            "folds before it, and the first is left out of all results. The value is the mean over those copies; to "
-            "get one policy to deploy, use learn."
+            f"{self.name} was not fitted, so it was cross-fitted: each of {FOLDS} folds is played by a copy fitted "
+            "on the folds before it, and the first is left out of all results. The value is the mean over those "
+            "copies; to get one policy to deploy, use learn."
         )
         return log.keep(lambda batch: _fold(batch, seed) > 0), [Notice("cross_fitted", message)]
 

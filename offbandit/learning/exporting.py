@@ -45,7 +45,7 @@ class Foreign(Model):
                 return np.asarray(model.predict(inputs), dtype=np.float64).reshape(-1, 1)
             if hasattr(model, "predict_proba"):
                 return np.asarray(model.predict_proba(inputs))
-            return np.equal(np.reshape(model.predict(inputs), (-1, 1)), model.classes_).astype(np.float64)
+            return np.asarray(np.reshape(model.predict(inputs), (-1, 1)) == model.classes_, dtype=np.float64)
 
 
 def can_export(model: Any) -> bool:

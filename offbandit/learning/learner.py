@@ -38,6 +38,7 @@ class Lesson:
     max_rows: int | None
     question: Question
     baseline: dict[str, Policy]
+    members: tuple[Policy, ...]  # of a finite class
 
     def __post_init__(self) -> None:
         if self.objective not in OBJECTIVES:
@@ -49,12 +50,13 @@ class Lesson:
 
 
 def learn(log: Log, lesson: Lesson) -> tuple[TrainedPolicy, Findings]:
+    log, notices, earlier = _unseen_by_members(log, lesson)
     seed, columns = lesson.question.seed, columns_scored(log, lesson.policy_class.columns)
     log.table(columns + columns_read(log, lesson.baseline, lesson.question))
-    split = holdout.split_of(log, lesson.holdout, seed)
+    split = holdout.split_of(log, lesson.holdout, seed + earlier)
     count, training = holdout.check_sides(log, split), log.keep(split.trained)
     sample = training.sample(-((lesson.max_rows or default_rows(log)) * log.rows // -count), columns, seed)
-    faults = check_log(log, sample, lesson.policy_class.inputs)
+    faults = check_log(log, lesson.policy_class.inputs, seed)
 
     with threadpool_limits(1, "blas"):  # we spread the work over the cores ourselves
         scorer = Scorer.fit(log, sample, lesson.objective, seed)
@@ -76,9 +78,18 @@ def learn(log: Log, lesson: Lesson) -> tuple[TrainedPolicy, Findings]:
         "sql": _sql(fitted.policy),
     }
     details = findings.details | details | {"classes": _classes(log, fitted)}
-    warnings = [*findings.warnings, *fitted.notices]
+    warnings = [*notices, *findings.warnings, *fitted.notices]
     policy = _trained(log, split, sample, fitted)
     return policy, Findings("learn", findings.rows, findings.results, warnings, findings.facts | facts, details)
+
+
+def _unseen_by_members(log: Log, lesson: Lesson) -> tuple[Log, list[Notice], int]:
+    """And a number to change the split's seed by, or it would hold out all that an earlier split had."""
+    notices = []
+    for member in lesson.members:
+        log, left_out = member.unseen(log)
+        notices += left_out
+    return log, notices, sum(member.footprint.rows for member in lesson.members if isinstance(member, TrainedPolicy))
 
 
 def _valued(

@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import Bools, Floats, Hashes, total_by
+from offbandit.arrays import Bools, Floats, Hashes, Ints, total_by
 from offbandit.errors import InputError, counted
 from offbandit.findings import Notice
 from offbandit.logs.actions import Actions
@@ -99,7 +99,7 @@ class Mark:
     complete: bool  # every training row's key is here
     telling: bool  # keys hardly ever repeat
 
-    def find(self, entries: Hashes) -> tuple[Bools, np.ndarray]:
+    def find(self, entries: Hashes) -> tuple[Bools, Ints]:
         """Which of these have a known key, and its place."""
         found = entries & ~CHECK <= self.entries[-1]
         place = self._keys.searchsorted(keys := entries[found] & ~CHECK)
@@ -132,13 +132,13 @@ class Survey:
     def agreeing(self, key: Key) -> float:
         """The share of the keys met that came with their content."""
         rows, agreement = self.evidence[key]
-        return np.count_nonzero(agreement) / max(np.count_nonzero(rows), 1)
+        return float((agreement > 0).sum() / max((rows > 0).sum(), 1))
 
     def beyond_chance(self, key: Key) -> bool:
         """A bet that agreement / p has a mean above 1, which a fresh log rarely lets win."""
         rows, agreement = self.evidence[key]
         gain = agreement[rows > 0] / rows[rows > 0] / _FORGIVEN - 1
-        return max(np.log1p(stake * gain).sum() for stake in _STAKES) > math.log(_ODDS * len(_STAKES))
+        return max(float(np.log1p(stake * gain).sum()) for stake in _STAKES) > math.log(_ODDS * len(_STAKES))
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,8 +162,8 @@ class Footprint:
             after = self._survey(rest, marks)
         if (comparable and any(after.beyond_chance(mark.key) for mark in marks)) or after.digest == self.digest:
             raise InputError(
-                "The log holds rows that this policy was trained on, but moved, so they cannot be told from the others. "
-                "Evaluate it on the log as it was, or on new rows; or learn it again with --id."
+                "The log holds rows that this policy was trained on, but moved, so they cannot be told from the "
+                "others. Evaluate it on the log as it was, or on new rows; or learn it again with --id."
             )
         if after.rows == before.rows:
             return log, []
@@ -172,11 +172,11 @@ class Footprint:
 
     def _recognises(self, mark: Mark, survey: Survey, comparable: bool) -> bool:
         """Whether the log holds training rows that this mark can pick out."""
-        usable = mark.key == "place" or (mark.telling and (mark.complete or self.split.by != "row" or mark.key == "id"))
+        usable = mark.key != "context" or (mark.telling and (mark.complete or self.split.by != "row"))
         if not comparable:  # one has actions and the other every reward, so only the contexts can tell
             return usable and mark.key == "context" and bool(survey.evidence[mark.key].any())
         moved = mark.key != "place" and survey.beyond_chance(mark.key)
-        return (usable or mark.key == "id") and (survey.agreeing(mark.key) == 1 or moved)
+        return usable and (survey.agreeing(mark.key) == 1 or moved)
 
     def _without(self, log: Log, mark: Mark) -> Log:
         split, identity, last_place = self.split, self.identity, self.last_place

@@ -51,4 +51,4 @@ class Learned(Policy):
 
 
 def first_on_offer(order: Ints, offered: Bools) -> Ints:
-    return order[offered[:, order].argmax(axis=1)]
+    return np.asarray(order[offered[:, order].argmax(axis=1)])

@@ -15,6 +15,7 @@ from offbandit.policies.member import Member
 from offbandit.policies.models import ensure, within
 from offbandit.policies.partitions import Partition, Table, Test, Tree
 from offbandit.policies.simple import ProbabilityColumns
+from offbandit.policies.trained import TrainedPolicy
 
 
 def check(part: Any) -> None:
@@ -30,6 +31,9 @@ def check(part: Any) -> None:
             ensure(math.isfinite(value) and is_level, "a test is malformed")
         case Learned() | Member():
             _check_policy(part)
+        case TrainedPolicy():
+            read = {*part.text_columns, *part.footprint.identity.columns("place")}
+            ensure(read <= set(part.columns), "it remembers columns that it does not read")
         case ProbabilityColumns():
             ensure(part.by_label, "a policy has no columns")
         case Rule():
@@ -41,9 +45,9 @@ def check(part: Any) -> None:
             keys = entries & ~CHECK
             ensure(keys.ndim == 1 and len(keys) and (keys[1:] > keys[:-1]).all(), "the training rows are out of order")
         case Footprint(marks=marks):
-            keys = [mark.key for mark in marks]
-            ensure(len(set(keys)) == len(keys) and 0 <= part.last_place < 2**63, "the training rows are malformed")
-            ensure(part.identity.id is not None or "id" not in keys, "the training rows lack their id")
+            kinds = {mark.key for mark in marks}
+            ensure(len(kinds) == len(marks) and 0 <= part.last_place < 2**63, "the training rows are malformed")
+            ensure(part.identity.id is not None or "id" not in kinds, "the training rows lack their id")
 
 
 def _check_actions(actions: Actions) -> None:

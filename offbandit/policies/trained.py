@@ -62,7 +62,7 @@ class TrainedPolicy(Policy):
         write_policy(self, path)
 
     def predict(self, table: Any, **options: Any) -> pl.DataFrame:
-        """An `action` and its `propensity` for each row of a frame or file. Options are those of `offbandit.predict`."""
+        """An `action` and its `propensity` for each row of a frame or file. It takes `offbandit.predict`'s options."""
         from offbandit.policies.acting import Acting
 
         return pl.concat(Acting.on(self, table, **options).frames())

@@ -86,7 +86,7 @@ class Regressors(Estimators):
             weight = None if batch.sample_weight is None else batch.sample_weight[row] / batch.sample_weight.mean()
             return exported(self.fitted(rows, encoder, row, target, weight))
 
-        outputs = [action for action in np.flatnonzero(rows.logged) if len(shown(action)) >= _LEAST_ROWS]
+        outputs = [action for action in np.flatnonzero(rows.logged).tolist() if len(shown(action)) >= _LEAST_ROWS]
         return (Beside(tuple(Threads().map(of, outputs))), np.array(outputs)) if len(outputs) > 1 else None
 
 

@@ -23,7 +23,7 @@ class Group:
     span: tuple[Floats, Floats]  # the least and most that each output can be
 
     def error(self, predicted: Floats) -> Floats:
-        """Of predictions (..., rows, outputs). One beyond the target's span ranks actions no worse, so it is clipped."""
+        """Of predictions (..., rows, outputs). One beyond the target's span ranks no worse, so it is clipped."""
         return np.asarray((self.weight * (predicted.clip(*self.span) - self.target) ** 2).sum(axis=(-2, -1)))
 
     def every(self, step: int) -> "Group":

@@ -61,7 +61,7 @@ class Search:
         return best.plan()
 
     def deep(self) -> Plan:
-        """The best tree of depth 3. With a layer of histograms for each bin of the root's axis, its tests share them."""
+        """The best tree of depth 3. The tests on one axis share a layer of histograms for each of its bins."""
         plans = [self.shallow(2)]
         for axis in range(len(self.grid.axes)):
             tests = range(self.grid.first_test[axis], self.grid.first_test[axis + 1])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -16,7 +17,9 @@ from offbandit.logs.batch import Batch
 from offbandit.logs.roles import unique
 from offbandit.policies.argmax import input_width
 
-TIE = 0.5  # standard errors of the paired difference from the best
+# A finite class, whose rules can be read and checked, ties if it is behind the best by no more than either of these.
+TIE_ERRORS = 0.5  # standard errors of the paired difference
+TIE_SHARE = 0.02  # of the best's lead over the simplest
 _AUTO_STEPS = 1e10  # the most for a tree's search
 _ROWS_IN_A_CELL = 10  # the fewest on average, for each action, at which a table is worth trying
 
@@ -47,14 +50,18 @@ class Selection(PolicyClass):
     def learn(self, rows: Rows) -> Fitted:
         """The simplest class that ties with the best, fitted again on all the rows."""
         sample = rows.sample
-        candidates = sorted(self.worth_trying(sample.batch), key=lambda each: _size(each, sample.batch))
+        sized = sorted(
+            ((_size(each, sample.batch), each) for each in self.worth_trying(sample.batch)), key=itemgetter(0)
+        )
+        candidates, finite = [each for _, each in sized], np.isfinite([size for size, _ in sized])
         if len(candidates) == 1 or not (folds := _folds(sample.batch, self.scope.seed)):
             return candidates[0].learn(rows)
         earned, weight = _validated(candidates, sample, folds)
         scores = earned.sum(axis=1) / weight.sum()
         behind = scores.max() - scores
         errors = np.linalg.norm(earned[scores.argmax()] - earned - behind[:, None] * weight, axis=1) / weight.sum()
-        chosen = candidates[int((behind <= TIE * errors + 1e-12).argmax())]
+        ties = behind <= finite * np.maximum(TIE_ERRORS * errors, TIE_SHARE * behind[0]) + 1e-12
+        chosen = candidates[int(ties.argmax())]
         fitted = chosen.learn(rows)
         tried = tuple(
             {"class": each.name, "score": float(score), "error": float(error), "chosen": each is chosen}

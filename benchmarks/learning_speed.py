@@ -1,0 +1,56 @@
+"""The depth-2 search beside STreeD's, and default `learn` beside one doubly robust evaluation by obp.
+
+Run: python benchmarks/learning_speed.py [--tree-rows 100000] [--learn-rows 1000000]
+"""
+
+import argparse
+import tempfile
+
+import numpy as np
+from harness import call, ours, peer, print_table, workload, workload_file
+
+import offbandit as ob
+from offbandit.learning.classes import Scope, parse_class
+from offbandit.learning.classes.search import Search
+from offbandit.learning.rows import Rows
+from offbandit.learning.scoring import Scorer
+
+
+def tree_search(rows, bins):
+    """Both get the same tests and scores, and neither is timed for making them."""
+    log = ob.read_log(workload(rows, uniform=True), features="x*")
+    scored = Scorer(log.reward)(batch := log.sample(rows, log.roles.features))
+    trees = parse_class(f"tree:depth=2,bins={bins}", Scope.of(log))
+    search = Search.over(Rows(scored), grid := trees.grid(batch), min_leaf=1)
+    total = trees.fit(batch, scored.scores).choose(batch).average(scored.scores).sum()
+    seconds, whole = call(lambda: search.shallow(2)), call(lambda: trees.fit(batch, scored.scores))
+    with tempfile.TemporaryDirectory() as folder:
+        tests = np.column_stack([test.passes(batch.frame) for test in grid.tests])
+        np.savez(f"{folder}/tree.npz", tests=tests, scores=scored.scores)
+        theirs = peer("learning_tree.py", f"{folder}/tree.npz").json
+    return {
+        "job": f"depth-2 search, {rows:,} rows, {bins} bins",
+        "offbandit": f"{seconds:.3f} s ({whole:.3f} s with binning), optimum {total:,.1f}",
+        "peer": f"STreeD {theirs['seconds']:.2f} s, optimum {theirs['total']:,.1f}",
+        "ratio": f"{theirs['seconds'] / seconds:.0f}×",
+    }
+
+
+def default_learn(rows):
+    path = workload_file(rows)
+    run, theirs = ours("learn", path, "--features", "x*", "--format", "json", repeats=1), peer("learning_dr.py", path)
+    return {
+        "job": f"learn, {rows:,} rows, whole process",
+        "offbandit": f"{run}, chose {run.json['class']}",
+        "peer": f"obp, one DR evaluation: {theirs}",
+        "ratio": f"{theirs.seconds / run.seconds:.1f}×",
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tree-rows", type=int, default=100_000)
+    parser.add_argument("--bins", type=int, default=32)
+    parser.add_argument("--learn-rows", type=int, default=1_000_000)
+    given = parser.parse_args()
+    print_table([tree_search(given.tree_rows, given.bins), default_learn(given.learn_rows)])
