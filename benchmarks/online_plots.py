@@ -41,7 +41,8 @@ def _panel(title, label, lines, width, height, logarithmic):
     for name, colour in sorted(zip(lines, COLOURS, strict=False), key=lambda pair: -lines[pair[0]][1][-1]):
         xs, ys, band = lines[name]
         if band:
-            yield f'<polygon points="{path(xs, band[0])} {path(xs[::-1], band[1][::-1])}" fill="{colour}" opacity=".25"/>'
+            outline = f"{path(xs, band[0])} {path(xs[::-1], band[1][::-1])}"
+            yield f'<polygon points="{outline}" fill="{colour}" opacity=".25"/>'
         yield f'<polyline points="{path(xs, ys)}" fill="none" stroke="{colour}" stroke-width="1.6"/>'
         labelled = max(y(ys[-1]) + 4, labelled + 12)
         yield _text(right + 5, labelled, name, f'fill="{colour}"')

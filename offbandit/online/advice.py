@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from offbandit.arrays import Floats, Hashes
+from offbandit.arrays import Floats, Hashes, Ints
 from offbandit.errors import InputError
 from offbandit.logs.batch import Batch
 from offbandit.logs.roles import unique
@@ -84,6 +84,13 @@ def averages(advice: Advice, values: Floats) -> Floats:
     return np.take_along_axis(np.hstack([values, mixed[:, ::-1]]), advice.picks, axis=1)
 
 
+def taken(advice: Advice, action: Ints) -> Floats:
+    """(rows, experts): q(a) for each row's own action."""
+    spreads = advice.spreads[np.minimum(np.arange(len(action)), len(advice.spreads) - 1), :, action]
+    mixed = np.take_along_axis(spreads, np.maximum(_ANY - advice.picks, 0), axis=1)
+    return np.where(advice.picks < 0, mixed, advice.picks == action[:, None])
+
+
 def disagreement(advice: Advice) -> float:
     """S: the largest Σ_a max_i q_i(a) of any row. It is 1 when all agree, and never above min(M, K)."""
     rows, (_, spreads, actions) = len(advice.picks), advice.spreads.shape
@@ -108,5 +115,5 @@ def advised(advice: Advice, row: int, expert: int, arm: int) -> float:
 @step
 def follow(advice: Advice, row: int, expert: int, rng: Hashes) -> tuple[int, float]:
     """An action drawn from one expert's advice, and its probability under that expert."""
-    pick = np.int64(advice.picks[row, expert])
-    return draw(advice.spreads[spread_at(advice, row, pick)], rng) if pick < 0 else (pick, 1.0)  # type: ignore[arg-type,return-value]
+    pick: int = advice.picks[row, expert] + 0  # the sum is as wide as what `draw` returns
+    return draw(advice.spreads[spread_at(advice, row, pick)], rng) if pick < 0 else (pick, 1.0)

@@ -68,10 +68,11 @@ class Algorithm(ABC):
         return None
 
     def loop(self, make: Callable[..., Function]) -> Function:
-        return compiled(make, *self.steps)
+        loop: Function = compiled(make, *self.steps)
+        return loop
 
     def offered(self, player: Player, batch: Batch) -> Bools:
         """(rows, arms), or one row that stands for all."""
         if batch.available is None:
             return np.ones((1, len(player.points) or len(batch.actions)), dtype=bool)
-        return np.require(batch.available, bool, "CW")
+        return np.require(batch.available, bool, ["C", "W"])

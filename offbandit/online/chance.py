@@ -11,7 +11,8 @@ from offbandit.online.compiled import step
 
 def generator(*names: object) -> Hashes:
     """Other names give independent numbers."""
-    return np.random.SeedSequence([zlib.crc32(str(name).encode()) for name in names]).generate_state(1, np.uint64)
+    entropy = np.random.SeedSequence([zlib.crc32(str(name).encode()) for name in names])
+    return np.asarray(entropy.generate_state(1, np.uint64), np.uint64)
 
 
 @step

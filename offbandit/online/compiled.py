@@ -35,7 +35,7 @@ def compiled(make: Callable[..., Function], *steps: Callable[..., Any]) -> Funct
 
 def plain(array: Any, dtype: type = np.float64) -> Any:
     """Contiguous and writable, since a loop would be compiled afresh for any other kind of array."""
-    return np.require(array, dtype, "CW")
+    return np.require(array, dtype, ["C", "W"])
 
 
 @cache

@@ -138,7 +138,7 @@ class Features(View):
 
     @cached_property
     def width(self) -> int:
-        return 1 + self.encoder.dense(np.empty((0, len(self.encoder.features)))).shape[1]
+        return 1 + int(self.encoder.dense(np.empty((0, len(self.encoder.features)))).shape[1])
 
     def __call__(self, batch: Batch) -> Floats:
         features: Floats = plain(np.insert(self.encoder.dense(self.encoder.codes(batch.frame)), 0, 1.0, axis=1))

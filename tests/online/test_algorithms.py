@@ -13,7 +13,7 @@ from scipy import stats
 import offbandit as ob
 from offbandit.logs.batch import Batch
 from offbandit.online import chance
-from offbandit.online.advice import Advice, averages, disagreement
+from offbandit.online.advice import Advice, averages, disagreement, taken
 from offbandit.online.algorithm import Round
 from offbandit.online.algorithms import exp4, parse_algorithm, partition, ridge, ucb1
 from offbandit.online.arena import Arena
@@ -138,6 +138,8 @@ def test_advice_is_read_as_its_full_table(seed, experts, actions):
     rng = np.random.default_rng(seed)
     (advice, table), values = random_advice(rng, 4, experts, actions), rng.random((4, actions))
     assert averages(advice, values) == pytest.approx(np.einsum("rea,ra->re", table, values))
+    action = rng.integers(0, actions, 4)
+    assert taken(advice, action) == pytest.approx(table[np.arange(4), :, action])
     assert disagreement(advice) == pytest.approx(table.max(axis=1).sum(axis=1).max())
     assert 1 - 1e-9 <= disagreement(advice) <= min(experts, actions) + 1e-9
 

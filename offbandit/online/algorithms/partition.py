@@ -82,8 +82,8 @@ class Leaves(Grouping):
         feature, threshold = np.zeros(1 << depth, dtype=np.int64), np.full(1 << depth, np.inf)
 
         def grow(node: int, rows: Floats, first: int) -> None:
-            varying = np.flatnonzero((rows != rows[:1]).any(axis=0)) if node < len(feature) else []
-            if len(varying):
+            varying = np.flatnonzero((rows != rows[:1]).any(axis=0))
+            if node < len(feature) and len(varying):
                 feature[node] = chosen = varying[np.searchsorted(varying, first) % len(varying)]
                 values, counts = np.unique(rows[:, chosen], return_counts=True)
                 threshold[node] = values[np.abs(2 * counts.cumsum()[:-1] - len(rows)).argmin()]

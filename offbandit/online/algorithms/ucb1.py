@@ -31,4 +31,4 @@ class UCB1(PerContext):
 
     def bound(self, rounds: Floats, horizon: int) -> Floats:
         """An arm with gap Δ is pulled at most 8 ln T / Δ² + 1 + π²/3 times on average; then Cauchy–Schwarz."""
-        return np.sqrt(self.cells * rounds * (8 * np.log(rounds) + 1 + math.pi**2 / 3))
+        return np.asarray(np.sqrt(self.cells * rounds * (8 * np.log(rounds) + 1 + math.pi**2 / 3)))

@@ -8,7 +8,7 @@ from offbandit.arrays import Floats, Ints, total_by
 from offbandit.estimation.logger import CERTAIN, Logger
 from offbandit.logs.batch import Batch
 from offbandit.logs.outcomes import Outcome
-from offbandit.online.advice import Experts, averages
+from offbandit.online.advice import Experts, averages, taken
 from offbandit.online.replay.estimates import GROUPS, groups
 from offbandit.policies.choice import Picks
 
@@ -60,21 +60,24 @@ class Counter:
         )
 
     def _fixed(self, batch: Batch, group: Ints, reward: Floats, inverse: Floats) -> Floats:
-        actions = len(batch.actions)
-        if batch.available is None and batch.rewards is None and not self.policies.policies:
+        """The constants come first. One that is not on offer stands for any action that is."""
+        actions, advice = len(batch.actions), self.policies(batch)
+        if batch.rewards is not None:
+            rewards = self.outcome.utility(batch.rewards)
+            earned = np.hstack([rewards, averages(advice, rewards)])
+            return np.array([_by_group(group, table, inverse) for table in (earned, np.ones(earned.shape))])
+        terms = inverse * reward, inverse
+        if batch.available is None:
             cell = group * actions + batch.action
-            return np.array([total_by(cell, x, GROUPS * actions) for x in (inverse * reward, inverse)]).reshape(
-                2, GROUPS, -1
-            )
-        if batch.rewards is None:
-            weights = Picks(batch.action).table(actions) * inverse[:, None]
-            tables = [weights * reward[:, None], weights]
+            constants = [total_by(cell, term, GROUPS * actions).reshape(GROUPS, -1) for term in terms]
         else:
-            tables = [self.outcome.utility(batch.rewards) * inverse[:, None], np.tile(inverse[:, None], actions)]
-        advice = self.policies(batch)
-        tables = [np.hstack([_of_constants(table, batch), averages(advice, table)]) for table in tables]
-        cell = (group[:, None] * (width := tables[0].shape[1]) + np.arange(width)).ravel()
-        return np.array([total_by(cell, table.ravel(), GROUPS * width) for table in tables]).reshape(2, GROUPS, -1)
+            anything = 1 / batch.available.sum(axis=1, keepdims=True)
+            table = np.where(batch.available, Picks(batch.action).table(actions), anything)
+            constants = [_by_group(group, table, term) for term in terms]
+        if not self.policies.policies:
+            return np.array(constants)
+        table = taken(advice, batch.action)
+        return np.concatenate([constants, [_by_group(group, table, term) for term in terms]], axis=2)
 
     def _least_chance(self, batch: Batch) -> float:
         if batch.rewards is not None:
@@ -88,8 +91,6 @@ class Counter:
         return 0.0 if forced else float(batch.propensity.min())
 
 
-def _of_constants(table: Floats, batch: Batch) -> Floats:
-    """A constant action that is not on offer stands for any that is."""
-    if batch.available is None:
-        return table
-    return np.where(batch.available, table, (table.sum(axis=1) / batch.available.sum(axis=1))[:, None])
+def _by_group(group: Ints, table: Floats, factor: Floats) -> Floats:
+    """(groups, columns): the totals of each column times the factor."""
+    return np.column_stack([total_by(group, column * factor, GROUPS) for column in table.T])

@@ -95,7 +95,9 @@ class Plan:
                     name: Estimate.of([t[name] for t in runs], [t[name] for t in replicas], overlap, rounds)
                     for name in self.algorithms
                 }
-                return Replayed(horizon, max(reach, horizon), acceptance, estimates, model=model and model.name)
+                return Replayed(
+                    horizon, max(reach, horizon), acceptance, estimates, model=model.name if model else None
+                )
             if share < 1:
                 share = min(1.2 * share * horizon / max(least, 1), 1.0)
             else:
