@@ -20,6 +20,6 @@ OPTIONS = (
     click.option(
         "--action-id",
         metavar="FEATURE",
-        help="What names an action in vw-adf and dsjson, or the word position. Default: its tag, else all its features.",
+        help="What names an action in vw-adf and dsjson, or the word position. Default: its tag or its features.",
     ),
 )

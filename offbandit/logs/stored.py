@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import Any
@@ -17,9 +16,6 @@ from offbandit.logs.roles import Roles
 KEY = b"offbandit"
 VERSION = 1
 
-# SQL can read other files through a subquery, and opening a log must not.
-_QUERY = re.compile(r"\b(select|read_(csv|ipc|json|parquet))\b", re.IGNORECASE)
-
 
 def _text(value: Any) -> bool:
     return isinstance(value, str)
@@ -29,19 +25,14 @@ def _number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < 1e300
 
 
-def _rule(value: Any) -> bool:
-    return _text(value) and not _QUERY.search(value)
-
-
 def _list_of(valid: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, list) and all(map(valid, value))
 
 
 # `model` is left out on purpose: it can name code to load.
 _STORABLE: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(("action", "reward", "cost", "rewards", "logging"), _text),
+    **dict.fromkeys(("action", "reward", "cost", "propensity", "rewards", "logging", "where"), _text),
     **dict.fromkeys(("id", "time", "unit", "available", "position", "sample_weight"), _text),
-    **dict.fromkeys(("propensity", "where"), _rule),
     **dict.fromkeys(("metrics", "features", "categorical"), _list_of(_text)),
     **dict.fromkeys(("missing_reward", "min_propensity", "max_weight", "max_rate", "bandwidth", "lipschitz"), _number),
     **dict.fromkeys(("reward_range", "action_range"), _list_of(_number)),
@@ -107,7 +98,6 @@ def _parsed(record: bytes, path: str) -> dict[str, Any]:
 def _checked(roles: dict[str, Any], holder: str) -> dict[str, Any]:
     if wrong := [name for name, value in roles.items() if not (name in _STORABLE and _STORABLE[name](value))]:
         raise InputError(
-            f"{holder} has roles that a file may not store: {listing(wrong)}. A file holds only names, numbers and "
-            "rules over one row. Convert the original log without them."
+            f"{holder} has roles that a file may not store: {listing(wrong)}. Convert the original log again."
         )
     return {name: tuple(value) if isinstance(value, list) else value for name, value in roles.items()}

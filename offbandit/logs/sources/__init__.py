@@ -5,6 +5,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from offbandit.errors import without_secrets
 from offbandit.logs.sources.dialect import Dialect
 from offbandit.logs.sources.files import File, find_files
 from offbandit.logs.sources.formats import format_of
@@ -19,7 +20,7 @@ def open_source(data: Any, dialect: Dialect | None = None) -> Source:
         return FrameSource(data)
     names = list(dict.fromkeys(map(os.fspath, paths)))
     files = _files(names)
-    return _source(files, files[0].path if names[0] == "-" else names[0], dialect or Dialect())
+    return _source(files, files[0].path if names[0] == "-" else without_secrets(names[0]), dialect or Dialect())
 
 
 def _files(paths: list[str]) -> list[File]:

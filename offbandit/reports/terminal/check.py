@@ -1,17 +1,18 @@
 """`check` in a terminal: the roles, each table that has something to say, and the decision."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 
 from rich.console import RenderableType
+from rich.padding import Padding
 from rich.table import Table
 
 from offbandit.errors import counted, listing
 from offbandit.findings import Findings, Record
+from offbandit.reports.checked import SHOWN_ACTIONS, action_cells, cells
 from offbandit.reports.terminal.convert import as_options
 from offbandit.reports.terminal.drawing import grid, plain
 
-_SHOWN_ACTIONS = 20
 _SHOWN_PLACES = 5
 
 
@@ -43,20 +44,15 @@ def _problems(problems: list[Record], invalid: list[Record]) -> Iterator[Rendera
             yield plain(f"  {cell['place']}" + (f": {cell['value']}" if cell["value"] else ""))
         if problem["count"] > _SHOWN_PLACES:
             yield plain(f"  and {problem['count'] - _SHOWN_PLACES:,} more; --format json gives more places", "dim")
-        yield plain(f"  {problem['remedy']}")
+        yield Padding(plain(problem["remedy"]), (0, 0, 0, 2), expand=False)
 
 
 def _actions(records: list[Record], outcome: str, facts: Record) -> Iterator[RenderableType]:
     if not records:
         return
-    formats = {"action": ("action", ""), "rows": (">rows", ","), "share": (">share", ".1%")}
-    formats |= {f"{end}_propensity": (f">{end} p", ".3g") for end in ("least", "mean", "most")}
-    formats |= {"mean_weight": (">mean 1/p", ".2f"), "ess": (">effective rows", ",.0f")}
-    formats |= {"logged_mean": (f">logged {outcome}", ".4g")}
-    shown = records if len(records) <= _SHOWN_ACTIONS else sorted(records, key=lambda record: -record["rows"])
-    yield _table(shown[:_SHOWN_ACTIONS], {key: form for key, form in formats.items() if key in records[0]})
-    if len(records) > _SHOWN_ACTIONS:
-        yield plain(f"The {_SHOWN_ACTIONS} commonest are shown; --format csv gives all.", "dim")
+    yield _table(action_cells(records, outcome))
+    if len(records) > SHOWN_ACTIONS:
+        yield plain(f"The {SHOWN_ACTIONS} commonest are shown; --format csv gives all.", "dim")
     if "least_propensity" in facts:
         thinnest = min(records, key=lambda record: record["ess"] or 0)
         yield plain(
@@ -69,7 +65,7 @@ def _actions(records: list[Record], outcome: str, facts: Record) -> Iterator[Ren
 def _calibration(records: list[Record]) -> Iterator[RenderableType]:
     formats = {"low": (">p from", "g"), "high": (">to", "g"), "cases": (">cases", ",")}
     if records:
-        yield _table(records, formats | {"expected": (">stated", ".1%"), "observed": (">taken", ".1%")})
+        yield _table(cells(records, formats | {"expected": (">stated", ".1%"), "observed": (">taken", ".1%")}))
 
 
 def _columns(records: list[Record]) -> Iterator[RenderableType]:
@@ -88,16 +84,11 @@ def _drift(records: list[Record], outcome: str) -> Iterator[RenderableType]:
     formats = {"period": ("period", ""), "rows": (">rows", ","), "mean": (f">mean {outcome}", ".4g")}
     formats |= {"action_shift": (">shift in actions", ".1%"), "drift": ("drift", "")}
     if records:
-        yield _table([record | {"drift": drifted(record)} for record in records], formats)
+        yield _table(cells([record | {"drift": drifted(record)} for record in records], formats))
 
 
-def _table(records: Iterable[Record], formats: dict[str, tuple[str, str]]) -> Table:
-    """`formats` gives each key's heading and format."""
-
-    def cells(record: Record) -> Sequence[str]:
-        return ["–" if record[key] is None else format(record[key], form) for key, (_, form) in formats.items()]
-
-    table = grid(*(heading for heading, _ in formats.values()))
-    for record in records:
-        table.add_row(*map(plain, cells(record)))
+def _table(rows: list[dict[str, str]]) -> Table:
+    table = grid(*rows[0])
+    for row in rows:
+        table.add_row(*map(plain, row.values()))
     return table

@@ -65,7 +65,7 @@ class TextFile:
 
     def head(self) -> bytes:
         """The first whole lines."""
-        data, lines = bytearray(), 0
+        data, lines = bytearray(), -(self.dialect.skip_lines or 0)
         for block in self._blocks(1 << 16):
             data += block
             lines += block.count(b"\n")

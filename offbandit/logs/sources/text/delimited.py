@@ -23,6 +23,7 @@ MOST_COLUMNS = 50_000
 
 _PLAIN_NUMBER = re.compile(r"(-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?")
 _SURELY_DECIMAL = re.compile(r"-?(0\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))")  # unlike 1.234
+_DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
 _TOTAL = re.compile(rb'"?(grand )?totals?:?"?', re.IGNORECASE)
 _QUOTING = 'Put the field in quotes and double those inside it, or give --no-quotes if " is ordinary in this file.'
 
@@ -50,11 +51,12 @@ class DelimitedFile(TabularFile):
             return
         if len(header.cells) > MOST_COLUMNS:
             raise InputError(f"{file.path} has {len(header.cells):,} columns, and the limit is {MOST_COLUMNS:,}.")
-        self.names = [cell or (f"column_{place + 1}" if place else "") for place, cell in enumerate(header.cells)]
+        self.names = [cell or f"column_{place + 1}" for place, cell in enumerate(header.cells)]
         top = "".join([*header.above, header.record])
         self.start, self.first_line = len(top.encode()), top.count("\n") + 1
-        self.above = +Counter({"line| above the header": "".join(header.above).count("\n")})
-        self.expects_points = header.separator != ";"
+        self.above = +Counter({"title line": "".join(header.above).count("\n")})
+        commas = (_DECIMAL_COMMA.fullmatch(cell) for row in header.sample[:50] for cell in row)
+        self.expects_points = header.separator == "," or not (header.separator == ";" or any(commas))
         self._separator, self._header = header.separator.encode(), header.record.encode()
         self._first_cells = Counter(row[0] for row in header.sample)
         self._decimals = set() if dialect.na or dialect.decimal == "," else _decimal_columns(header)

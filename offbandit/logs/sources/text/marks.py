@@ -39,7 +39,7 @@ def quoted(quotes: Bools) -> Bits:
 
 
 def is_set(bits: Bits, places: Ints) -> Bools:
-    return (bits.view(np.uint8)[places >> 3] >> (places & 7).astype(np.uint8) & 1).view(bool)
+    return np.asarray(bits.view(np.uint8)[places >> 3] >> (places & 7).astype(np.uint8) & 1, dtype=bool)
 
 
 def count_before(bits: Bits, places: Ints) -> Ints:

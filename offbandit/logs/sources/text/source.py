@@ -32,7 +32,7 @@ class Parked(NamedTuple):
     @classmethod
     def of(cls, frame: pl.DataFrame, lines: Ints, store: Store) -> "Parked":
         has_gaps = not frame.width or (len(lines) > 0 and lines[-1] != len(lines) - 1)
-        return cls(store.keep(pl.DataFrame([*frame, pl.Series(_LINE, lines)]) if has_gaps else frame), has_gaps)
+        return cls(store.keep(pl.DataFrame(frame.to_dict() | {_LINE: lines}) if has_gaps else frame), has_gaps)
 
     def line(self, row: int) -> int:
         piece = self.kept.piece

@@ -13,6 +13,7 @@ from offbandit.logs.sources.store import Store, table_of
 from offbandit.logs.sources.table import Table
 from offbandit.logs.sources.text.chunks import TextFile, scan
 from offbandit.logs.sources.text.dates import widest
+from offbandit.logs.sources.text.nested import nested_strays
 from offbandit.logs.sources.text.source import Parked, Rows, TextSource
 from offbandit.logs.sources.text.typed import RIVALS, Choice, Evidence, Typist
 
@@ -53,10 +54,12 @@ class TabularSource(TextSource):
             for name, choice in choices.items()
             if choice.has_strays
         }
-        self.notices = [*self._skips(skipped), *self._assumptions(choices, evidence, labels)]
         schema = {name: _dtype(choices[name], read[name].dtypes, name in labels) for name in columns}
-        self._loaded = table_of(schema, [parked.kept for _, parked in self._chunks]), labels
-        return self._loaded[0]
+        table = table_of(schema, [parked.kept for _, parked in self._chunks])
+        self.notices = [*self._skips(skipped), *self._assumptions(choices, evidence, labels)]
+        self.notices += nested_strays(table, self.place)
+        self._loaded = table, labels
+        return table
 
     def _require(self, columns: Sequence[str]) -> None:
         for text in self._texts:
@@ -79,7 +82,7 @@ class TabularSource(TextSource):
                 return frame[name] if name in names else folder.new_from_index(0, len(lines))
 
             typed = [typist(column(name)) for name in columns]
-            parked = Parked.of(pl.DataFrame([values for values, _ in typed]), lines, store)
+            parked = Parked.of(pl.DataFrame({values.name: values for values, _ in typed}), lines, store)
             return parked, [found for _, found in typed], skipped
 
         respelled = [name for name, choice in typist.choices.items() if choice != Choice(".")]
@@ -109,14 +112,12 @@ class TabularSource(TextSource):
     def _settled(self, name: str, reading: str, evidence: dict[str, Evidence]) -> str:
         """Between two readings that both fit, the other columns decide."""
         rival, (row, text) = RIVALS[reading], evidence[name].doubts[reading]
-        if reading == "." and "." in text and all(file.expects_points for file in self._texts):
-            default = {"."}
-        else:
-            default = set()
         margins = [other.fitting[reading] - other.fitting[rival] for other in evidence.values() if other.fits]
         shown = {reading if margin > 0 else rival for margin in margins if margin}
-        if len(shown) == 1 or default:
-            return (shown if len(shown) == 1 else default).pop()
+        if len(shown) == 1:
+            return shown.pop()
+        if reading == "." and "." in text and all(file.expects_points for file in self._texts):
+            return reading
         doubt, remedy = (
             ("its mark may set off decimals or thousands", "--decimal . or --decimal ,")
             if reading == "."
@@ -129,7 +130,7 @@ class TabularSource(TextSource):
 
     def _skips(self, skipped: Counter[str]) -> Iterator[Notice]:
         if skipped:
-            reasons = listing(counted(count, noun) + where for (noun, where), count in _split(skipped))
+            reasons = listing(counted(count, reason) for reason, count in skipped.items())
             yield Notice("skipped_lines", f"Skipped {reasons} in {self.name}.")
 
     def _assumptions(
@@ -149,11 +150,6 @@ class TabularSource(TextSource):
                     f"Column {name!r} is read as names: as numbers, its values would lose leading zeros or digits."
                 )
                 yield Notice("digits_as_text", message)
-
-
-def _split(skipped: Counter[str]) -> Iterator[tuple[tuple[str, str], int]]:
-    """A reason is a noun, and perhaps a place: "line| above the header"."""
-    return ((reason.partition("|")[::2], count) for reason, count in skipped.items())
 
 
 def _problem(name: str, reading: str, evidence: Evidence, strays: list[tuple[int, str]]) -> Problem:

@@ -83,7 +83,7 @@ class Typist:
         fitting = Counter({name: column.count() for name, column in read.items()})
         evidence = Evidence(len(values), present.count(), markers, fitting, doubts=_doubts(present, read))
         choice = choice or Choice(next(iter(evidence.fits), "text" if evidence.values else "empty"))
-        typed = text if choice.reading == "text" else read.get(choice.reading, present.clear(len(present)))
+        typed = (read | {"text": text, "empty": pl.Series(dtype=pl.Null).clear(len(text))})[choice.reading]
         if choice.has_strays:
             typed, evidence.strays = _with_strays(present, typed)
         evidence.taken, evidence.dtypes = {(choice, markers > 0)}, [typed.dtype] if typed.count() else []
@@ -107,7 +107,7 @@ def _plain_integers(values: pl.Series) -> tuple[pl.Series, Evidence] | None:
     integer, count = VALUE_READINGS["integer"], values.count()
     if not (count and integer.resembles(values.drop_nulls()[0])) or (typed := integer.read(values)).count() < count:
         return None
-    fitting = Counter(dict.fromkeys(["integer", *_ALSO["integer"]], count), digits=int((typed >= 0).sum()))
+    fitting = Counter(dict.fromkeys(["integer", *_ALSO["integer"]], count) | {"digits": int((typed >= 0).sum())})
     return typed, Evidence(len(values), count, 0, fitting, {(Choice("integer"), False)}, [typed.dtype])
 
 

@@ -46,7 +46,7 @@ class Census:
         for name, (row, text) in later.first_texts.items():
             self.first_texts.setdefault(name, (self.rows + row, text))
         self.rows, self.lines = self.rows + later.rows, self.lines + lines
-        self.schema = later.schema
+        self.schema = later.schema if later.rows else self.schema
         self.actions |= later.actions
         self.offer_counts |= later.offer_counts
         self.is_downsampled |= later.is_downsampled

@@ -18,8 +18,8 @@ from offbandit.logs.sources.text.jsontext import Nesting
 from offbandit.logs.sources.vw.events import UNLABELLED, Events, named, refuse
 from offbandit.logs.sources.vw.flatten import features
 
-_FIELDS: dict[str, Any] = dict.fromkeys(("_label_cost", "_label_probability", "pdrop"), pl.Float64)
-_FIELDS |= {"_labelIndex": pl.Int64, "_skipLearn": pl.Boolean}
+_FIELDS: dict[str, Any] = dict.fromkeys(("_label_cost", "_label_probability", "_labelIndex", "pdrop"), pl.Float64)
+_FIELDS |= {"_skipLearn": pl.Boolean}
 _FIELDS |= dict.fromkeys(("Timestamp", "EventId", "_outcomes", "_label_ca"), pl.String)
 
 
@@ -82,7 +82,8 @@ def _fields(data: bytes) -> pl.DataFrame:
         texts = texts.str.replace(f"(?i){key}", key)
     lines = jsontext.objects(texts.set(texts.str.starts_with("["), ""))
     fields = jsontext.parsed(texts[lines], lines, read) if len(lines) else pl.DataFrame(schema=_FIELDS)
-    return fields.with_columns(line=lines)
+    # A cost of null or NaN is an invalid value, and not the lack of a label.
+    return fields.with_columns(line=lines, labelled=texts[lines].str.contains('"_label_cost"', literal=True))
 
 
 def _contexts(data: bytes, rest: bytes, nesting: Nesting, removed: _Spans) -> pl.DataFrame:
@@ -103,8 +104,8 @@ def _decisions(fields: pl.DataFrame, contexts: pl.DataFrame, lines: int) -> tupl
     skipped = Counter({"empty or a checkpoint": lines - rows.height})
     for reason, skip in {
         "marked _skipLearn": pl.col("_skipLearn").fill_null(False),
-        "with no decision": pl.col("_label_cost").is_null() & pl.col("context").is_null(),
-        UNLABELLED: pl.col("_label_cost").is_null(),
+        "with no decision": ~pl.col("labelled") & pl.col("context").is_null(),
+        UNLABELLED: ~pl.col("labelled"),
     }.items():
         before, rows = rows.height, rows.filter(~skip)
         skipped[reason] = before - rows.height
@@ -141,8 +142,8 @@ def _with_actions(rows: pl.DataFrame, offers: pl.DataFrame) -> pl.DataFrame:
     index = pl.col("_labelIndex")
     refuse(rows, pl.col("available").is_null(), "has a cost but no actions in c._multi.")
     refuse(rows, index.is_null(), "has a cost but no _labelIndex, the chosen action's place in c._multi.")
-    outside = (index < 0) | (index >= pl.col("available").list.len())
+    outside = (index < 0) | (index % 1 != 0) | (index >= pl.col("available").list.len())
     refuse(
         rows, outside, "has a _labelIndex of {}, which is no place in its c._multi. Places count from 0.", "_labelIndex"
     )
-    return rows.with_columns(action=pl.col("available").list.get(index))
+    return rows.with_columns(action=pl.col("available").list.get(index.cast(pl.Int64)))

@@ -22,7 +22,7 @@ class Events(NamedTuple):
 def refuse(frame: pl.DataFrame, wrong: pl.Expr, message: str, shown: str = "line") -> None:
     """Stop at the first wrong row. Its value in the column `shown` takes the place of {} in the message."""
     if (first := frame.select(wrong.arg_true().first()).item()) is not None:
-        raise LineError(frame["line"][first], message.replace("{}", repr(frame[shown][first])[:60]))
+        raise LineError(frame["line"][first], message.replace("{}", repr(frame[shown][first]).removesuffix(".0")[:60]))
 
 
 def named(offers: pl.DataFrame, action_id: str | None, features: Callable[[pl.Series], pl.DataFrame]) -> pl.DataFrame:

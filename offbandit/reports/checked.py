@@ -1,0 +1,30 @@
+"""What the terminal and the report both show of a `check`."""
+
+from collections.abc import Iterable
+
+from offbandit.findings import Record
+
+SHOWN_ACTIONS = 20
+
+Formats = dict[str, tuple[str, str]]  # each key's heading and format; a heading that starts with > is over numbers
+
+
+def action_cells(records: list[Record], outcome: str) -> list[dict[str, str]]:
+    """Of all the actions, or the commonest if there are many."""
+    formats = {"action": ("action", ""), "rows": (">rows", ","), "share": (">share", ".1%")}
+    formats |= {f"{end}_propensity": (f">{end} p", ".3g") for end in ("least", "mean", "most")}
+    formats |= {"mean_weight": (">mean 1/p", ".2f"), "ess": (">effective rows", ",.0f")}
+    formats |= {"logged_mean": (f">logged {outcome}", ".4g")}
+    shown = records if len(records) <= SHOWN_ACTIONS else sorted(records, key=lambda record: -record["rows"])
+    return cells(shown[:SHOWN_ACTIONS], formats)
+
+
+def cells(records: Iterable[Record], formats: Formats) -> list[dict[str, str]]:
+    return [
+        {
+            heading: "–" if record[key] is None else format(record[key], form)
+            for key, (heading, form) in formats.items()
+            if key in record
+        }
+        for record in records
+    ]

@@ -1,0 +1,62 @@
+"""Fixtures for the readers of text."""
+
+from typing import NamedTuple
+
+import polars as pl
+import pytest
+
+from offbandit.logs.sources import open_source, store
+from offbandit.logs.sources.dialect import Dialect
+from offbandit.logs.sources.text import chunks
+
+
+class Read(NamedTuple):
+    frame: pl.DataFrame
+    source: object
+
+    @property
+    def notices(self):
+        return {notice.code: notice.message for notice in self.source.notices}
+
+    @property
+    def lines(self):
+        return [int(self.source.place(row).split()[1].replace(",", "")) for row in range(self.frame.height)]
+
+
+@pytest.fixture
+def write(tmp_path):
+    def written(content, name="log.csv"):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return written
+
+
+@pytest.fixture
+def load():
+    """All the columns of a log, as one frame."""
+
+    def loaded(path, labels=(), **dialect):
+        source = open_source(path, Dialect(**dialect))
+        table = source.load(source.columns, labels)
+        frames = [frame for frame, _ in table.frames(source.columns)]
+        return Read(pl.concat(frames) if frames else pl.DataFrame(schema=table.schema), source)
+
+    return loaded
+
+
+@pytest.fixture
+def read(write, load):
+    return lambda content, name="log.csv", **options: load(write(content, name), **options)
+
+
+@pytest.fixture
+def chunk_size(monkeypatch):
+    """Make a small file take many chunks, and send them all through the spool."""
+
+    def choose(size):
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", size)
+        monkeypatch.setattr(store, "_IN_MEMORY", 0)
+
+    return choose
