@@ -38,7 +38,10 @@ def tree_search(rows, bins):
 
 def default_learn(rows):
     path = workload_file(rows)
-    run, theirs = ours("learn", path, "--features", "x*", "--format", "json", repeats=1), peer("learning_dr.py", path)
+    run, theirs = (
+        ours("learn", path, "--features", "x*", "--format", "json", repeats=1),
+        peer("evaluate_obp.py", path, "dr"),
+    )
     return {
         "job": f"learn, {rows:,} rows, whole process",
         "offbandit": f"{run}, chose {run.json['class']}",

@@ -63,7 +63,7 @@ def learn(log: Log, lesson: Lesson) -> tuple[TrainedPolicy, Findings]:
         rows = scorer.rows(training, sample, columns, count)
         fitted = lesson.policy_class.learn(rows)
         certificate, obstacle = certify(log, fitted, rows, scorer, lesson.question.confidence)
-        findings, details = _valued(log, split, lesson, fitted.policy, rows, faults)
+        findings, details = _valued(log, split, lesson, fitted, rows, faults)
 
     facts = {
         "class": fitted.within.name,
@@ -93,20 +93,17 @@ def _unseen_by_members(log: Log, lesson: Lesson) -> tuple[Log, list[Notice], int
 
 
 def _valued(
-    log: Log, split: Split, lesson: Lesson, policy: Policy, rows: Rows, faults: list[Notice]
+    log: Log, split: Split, lesson: Lesson, fitted: Fitted, rows: Rows, faults: list[Notice]
 ) -> tuple[Findings, dict[str, list[Record]]]:
     """The evaluation on the hold-out, if there is one, and the tables that describe the policy."""
-    valuation = Valuation(log.keep(split.held), lesson.question, lesson.baseline)
+    policy, valuation = fitted.policy, Valuation(log.keep(split.held), lesson.question, lesson.baseline)
     details: dict[str, list[Record]] = {"rules": [], "tree": rules.nodes(policy) if isinstance(policy, Tree) else []}
     if isinstance(policy, Partition):
         details["rules"] = rule_records(policy, rows.sample.batch, valuation.lifts(policy) if split.share else {})
     if not split.share:
         facts = describe(log) | {"constant": None, "versus_constant": None}
         return Findings("learn", int(rows.count), [], [*log.notices, *faults], facts), details
-    # The rival is chosen on the rows that the policy was, so that neither has the advantage.
-    is_constant = isinstance(policy, Tree) and policy.root == 0
-    seen = rows if isinstance(policy, Partition | Member) else Rows(rows.sample)
-    constant = policy if is_constant else Constants("constant", lesson.policy_class.scope).learn(seen).policy
+    constant = fitted.constant or Constants("constant", lesson.policy_class.scope).learn(rows).policy
     assert isinstance(constant, Tree)
     return valuation.findings(policy, constant), details
 

@@ -18,7 +18,7 @@ from offbandit.logs.roles import unique
 
 OBJECTIVES = ("dr", "ips")
 MAX_ROWS = 200_000
-_SAMPLE_SCORES = 1 << 23  # rows times actions, unless the user sets the rows
+_SAMPLE_SCORES = 1 << 24  # rows times actions, unless the user sets the rows
 
 
 @dataclass(frozen=True)

@@ -55,10 +55,10 @@ class Acting:
             raise InputError(f"Unknown option {min(unknown)}. predict takes epsilon, id, available and seed.")
         source = data.source if isinstance(data, Log) else open_source(data, Dialect(**dialect))
         require_columns(policy, source.columns, policy.name)
-        id = id and require_column(id, source.columns, "--id")
+        id = None if id is None else require_column(id, source.columns, "--id")
         if id in ("action", "propensity"):
             raise InputError(f"--id {id} has the name of a column that predict writes. Rename it.")
-        if available := available or policy.available:
+        if (available := available or policy.available) is not None:
             available = require_column(available, source.columns, "--available")
             if isinstance(policy.policy.actions, Cells):
                 raise InputError("This policy picks real numbers, so it cannot take --available. Leave that out.")

@@ -12,6 +12,7 @@ from offbandit.learning.rows import Rows, Scored
 from offbandit.logs.batch import Batch
 from offbandit.logs.log import Log
 from offbandit.policies.base import Policy
+from offbandit.policies.partitions import Tree
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Fitted:
     notices: tuple[Notice, ...] = ()
     tried: tuple[Record, ...] = ()  # the candidates, if there was a choice
     judged_on: Callable[[Batch], Bools] | None = None  # the rows of the argmax, if others went to making the class
+    constant: Tree | None = None  # the best constant on the same rows, if the fitting showed it
     sampled: int | None = None  # the rows that it learned from, if it read only the sample
 
 

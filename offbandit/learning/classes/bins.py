@@ -99,7 +99,7 @@ def _short(low: float, high: float) -> float:
     It keeps clear of fractions, whose last digits change with the width in which a table stores them.
     """
     if low.is_integer() and high - low <= 1:
-        return low
+        return low + 0.0
     middle, reach = low / 2 + high / 2, high / 4 - low / 4
     coarsest = -math.ceil(math.log10(reach or 1.0)) - 1
     rounded = (round(middle, digits) for digits in range(max(coarsest, -307), coarsest + 3))

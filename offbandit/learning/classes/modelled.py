@@ -37,9 +37,9 @@ class Modelled(PolicyClass):
         if width * len(sample) > _MOST_VALUES:
             sample = sample.take(sample.batch.draw(self.scope.seed, "wide") < _MOST_VALUES / width / len(sample))
         found = self.model(sample, encoder) if width and sample.logged.sum() > 1 else None
-        if found is None:
-            return Fitted(Constants(self.name, self.scope).learn(Rows(sample)).policy, self, sampled=len(sample))
-        return Fitted(Argmax(sample.batch.actions, rows.order, encoder, *found), self, sampled=len(sample))
+        constant = Constants(self.name, self.scope).learn(Rows(sample))
+        policy = constant.policy if found is None else Argmax(sample.batch.actions, rows.order, encoder, *found)
+        return Fitted(policy, self, constant=constant.constant, sampled=len(sample))
 
 
 def gains(rows: Scored) -> Floats:

@@ -43,6 +43,10 @@ def leaves(totals: Floats, rows: Rows) -> dict[str, Any]:
     }
 
 
+def best_constant(totals: Floats, rows: Rows) -> Tree:
+    return Tree(**leaves(totals[None], rows), root=0)
+
+
 @dataclass(frozen=True)
 class Constants(PolicyClass):
     gives_rules = True
@@ -57,7 +61,8 @@ class Constants(PolicyClass):
     def learn(self, rows: Rows) -> Fitted:
         order = rows.order
         whole = rows.fold(lambda part: totals(part, order, np.zeros(len(part), dtype=np.int64), 1))
-        return Fitted(Tree(**leaves(whole, rows), root=0), self, self.log_size(rows.sample.batch))
+        constant = best_constant(whole[0], rows)
+        return Fitted(constant, self, self.log_size(rows.sample.batch), constant=constant)
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ class Tables(PolicyClass):
         commonest = np.argsort(-sums[:, len(order) :].sum(axis=1), kind="stable")
         values = tuple(tuple(column.to_list()) for column in cells[commonest])
         table = Table(**leaves(np.vstack([sums[commonest], sums.sum(axis=0)]), rows), fields=fields, cells=values)
-        return Fitted(table, self, cells.height * math.log(len(order)))
+        return Fitted(table, self, cells.height * math.log(len(order)), constant=best_constant(sums.sum(axis=0), rows))
 
     def _fields(self, batch: Batch) -> tuple[Field, ...]:
         features = Encoder.fit(batch.frame, self.by, self.scope.categorical, levels=0).features

@@ -1,7 +1,7 @@
 """Trees over quantile thresholds and category tests."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from offbandit.errors import InputError
 from offbandit.findings import Notice
 from offbandit.learning.classes.base import Fitted, PolicyClass
 from offbandit.learning.classes.bins import Grid
-from offbandit.learning.classes.tables import Constants, leaves
+from offbandit.learning.classes.tables import Constants, best_constant, leaves
 from offbandit.learning.rows import Rows
 from offbandit.logs.batch import Batch
 from offbandit.policies.partitions import Branch, Tree
@@ -58,15 +58,22 @@ class Trees(PolicyClass):
                 "Lower bins= or depth=, or name fewer features."
             )
         search = Search.over(rows, grid, max(self.min_leaf * rows.count if self.min_leaf < 1 else self.min_leaf, 1))
-        if self.depth <= 2 or (self.depth == 3 and _affords_depth_3(search, rows)):
-            plan = search.shallow(self.depth) if self.depth <= 2 else search.deep()
-            return Fitted(_tree(plan, grid, rows), self, self._log_size(grid, actions))
+        exact = self.depth <= 2 or (self.depth == 3 and _affords_depth_3(search, rows))
+        plan = (
+            search.looking_ahead(self.depth)
+            if not exact
+            else search.deep()
+            if self.depth == 3
+            else search.shallow(self.depth)
+        )
+        fitted = Fitted(_tree(plan, grid, rows), self, constant=best_constant(plan.totals, rows))
+        if exact:
+            return replace(fitted, log_size=self._log_size(grid, actions))
         message = (
             f"The tree of depth {self.depth} was grown by looking two levels ahead at each split, so a better one may "
             "exist. The search is exact to depth 2, and to depth 3 with few enough features, bins and rows."
         )
-        tree = _tree(search.looking_ahead(self.depth), grid, rows)
-        return Fitted(tree, self, notices=(Notice("look_ahead", message),))
+        return replace(fitted, notices=(Notice("look_ahead", message),))
 
     def _log_size(self, grid: Grid, actions: int) -> float:
         """A tree is a leaf or a test over two shallower ones: N(d) = K + T N(d − 1)²."""
