@@ -45,7 +45,7 @@ class World:
             action = rng.random(self.rows)
             reward = rng.random(self.rows) < self.dose_response(frame, action)
             return frame.with_columns(action=action, reward=reward * 1.0, propensity=1.0), {"action_range": (0, 1)}
-        odds = np.exp(0.5 * frame.select("x1", "x2", "x0").to_numpy())
+        odds = np.exp(0.5 * (self.kind != "trial") * frame.select("x1", "x2", "x0").to_numpy())
         odds[:, 0] *= (self.kind != "available") | (frame["offer"] == "0|1|2").to_numpy()
         chances = odds / odds.sum(axis=1, keepdims=True)
         action = (rng.random((self.rows, 1)) > chances.cumsum(axis=1)[:, :-1]).sum(axis=1)
@@ -91,16 +91,17 @@ def crossed(world, model, seed):
 
 
 TREE = "tree:depth=2,bins=8"
+NOISE = World("trial", signal=0)  # known propensities give the narrowest intervals, so luck shows most
 CASES = {
     "auto": (learned, World(), "auto"),
-    "auto-noise": (learned, World(signal=0), "auto"),
+    "auto-noise": (learned, NOISE, "auto"),
     "tree": (learned, World(), TREE),
-    "tree-noise": (learned, World(signal=0), TREE),
+    "tree-noise": (learned, NOISE, TREE),
     **{kind: (learned, World(kind), TREE) for kind in ("time", "unit", "available", "position", "weight", "range")},
     "estimate": (learned, World("estimate"), TREE),
     "cross-fit": (crossed, World(), LogisticRegression()),
-    "cross-fit-noise": (crossed, World(signal=0), LogisticRegression()),
-    "cross-fit-overfit-noise": (crossed, World(signal=0), DecisionTreeClassifier()),
+    "cross-fit-noise": (crossed, NOISE, LogisticRegression()),
+    "cross-fit-overfit-noise": (crossed, NOISE, DecisionTreeClassifier()),
 }
 
 

@@ -71,6 +71,8 @@ def learn(
     given = _members(members, log, scope)
     policy_class = parse_classes(several(classes) or ["finite" if given else "auto"], scope, given)
     rival = {} if baseline is None else parse_policies([baseline], log, _refuse_unfitted)
+    if sql and log.roles.available:
+        raise InputError("--sql cannot be combined with --available: SQL cannot say what is on offer. Use predict.")
     fixed = tuple(member for member in given.values() if isinstance(member, Policy))
     lesson = learner.Lesson(policy_class, objective, holdout, max_rows, question, rival, fixed)
     _check_outputs(policy_class, output, sql, [*log.source.paths, *_files([*several(members), baseline])])

@@ -13,7 +13,6 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from offbandit import __version__
 from offbandit.arrays import Bools, Floats, Hashes, Ints
 from offbandit.errors import InputError, first_line
 from offbandit.logs.actions import Actions, Cells
@@ -79,7 +78,7 @@ def is_storable(policy: Any) -> bool:
 
 def write_policy(policy: TrainedPolicy, path: str | os.PathLike[str]) -> None:
     body = (writer := _Writer()).plain(policy)
-    head = {"format": FORMAT, "version": VERSION, "written_by": __version__, "checksum": checksum(body)}
+    head = {"format": FORMAT, "version": VERSION, "checksum": checksum(body)}
     text = json.dumps(head | {"policy": body}) + "\n"
     if max(len(text), writer.bytes) > MOST_BYTES:
         raise InputError(f"The policy is larger than a file may be, {MOST_BYTES >> 20:,} MB. Use a smaller model.")

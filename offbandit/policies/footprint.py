@@ -163,7 +163,8 @@ class Footprint:
         if (comparable and any(after.beyond_chance(mark.key) for mark in marks)) or after.digest == self.digest:
             raise InputError(
                 "The log holds rows that this policy was trained on, but moved, so they cannot be told from the "
-                "others. Evaluate it on the log as it was, or on new rows; or learn it again with --id."
+                "others. Evaluate it on the log as it was, or on new rows; or learn it again with --id. "
+                "If the rows are new, their propensities are wrong: run offbandit check."
             )
         if after.rows == before.rows:
             return log, []
@@ -200,7 +201,10 @@ class Footprint:
         identity, digests = self.identity, any(mark.key == "context" for mark in marks)
 
         def survey(batch: Batch) -> Survey:
-            evidence = {mark.key: mark.evidence(identity.entries(batch, mark.key), batch.propensity) for mark in marks}
+            # Downsampling makes its light rows, and so their actions, commoner than their propensities say.
+            weight = batch.sample_weight
+            chance = batch.propensity * (1 if weight is None else np.maximum(weight.mean() / weight, 1))
+            evidence = {mark.key: mark.evidence(identity.entries(batch, mark.key), chance) for mark in marks}
             return Survey(len(batch), identity.digest(batch) if digests else -1, evidence)
 
         columns = unique(column for mark in marks for column in identity.columns(mark.key))

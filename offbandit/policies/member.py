@@ -15,9 +15,9 @@ from offbandit.policies.learned import first_on_offer
 
 
 @dataclass(frozen=True, eq=False)
-class Member(Policy):
-    actions: Actions
-    order: Ints  # the logged actions, best first
+class Wrapper(Policy):
+    """A policy around another, which reads what that one does."""
+
     name: str
     policy: Policy
 
@@ -35,6 +35,12 @@ class Member(Policy):
 
     def unseen(self, log: Log) -> tuple[Log, list[Notice]]:
         return self.policy.unseen(log)
+
+
+@dataclass(frozen=True, eq=False)
+class Member(Wrapper):
+    actions: Actions
+    order: Ints  # the logged actions, best first
 
     def choose(self, batch: Batch) -> Choice:
         """What it gives to any other action goes to the best one that it may play."""

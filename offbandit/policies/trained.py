@@ -12,16 +12,15 @@ from offbandit.logs.batch import Batch
 from offbandit.logs.columns import is_text
 from offbandit.logs.log import Log
 from offbandit.policies import rules
-from offbandit.policies.base import Policy
 from offbandit.policies.choice import Choice
 from offbandit.policies.footprint import Footprint
 from offbandit.policies.learned import Learned
-from offbandit.policies.member import Member
+from offbandit.policies.member import Member, Wrapper
 from offbandit.policies.partitions import Partition
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TrainedPolicy(Policy):
+class TrainedPolicy(Wrapper):
     name: str  # of its class
     policy: Learned | Member
     available: str | None  # the column that listed the actions on offer
@@ -30,18 +29,6 @@ class TrainedPolicy(Policy):
 
     def __repr__(self) -> str:
         return f"<policy {self.name}: {len(self.policy.actions):,} actions, reads {listing(self.columns) or 'nothing'}>"
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.policy.columns
-
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        return self.policy.inputs
-
-    @property
-    def may_be_fitted(self) -> bool:
-        return self.policy.may_be_fitted
 
     def choose(self, batch: Batch) -> Choice:
         return self.policy.choose(batch)

@@ -99,7 +99,18 @@ def test_full_information(log):
     assert scored(fit, log).rows == fit.rows
 
 
-def test_a_saved_member_or_baseline_keeps_learn_off_its_rows(log):
+def test_a_saved_member_keeps_learn_off_its_rows(log):
     first = learned(log)
     second = ob.learn(log, policies={"old": first.policy, "any": "uniform"}, objective="ips")
     assert second.facts["training_rows"] + second.rows == first.rows
+
+
+def test_a_fresh_log_that_was_downsampled_alike_is_not_taken_for_a_copy():
+    def downsampled(seed):
+        rng = np.random.default_rng(seed)
+        action = rng.integers(0, 2, 40_000)
+        frame = pl.DataFrame({"a": action, "r": rng.random(40_000) < 0.2 * action, "p": 0.5})
+        return frame.filter(pl.col("r") | (rng.random(40_000) < 0.02)).with_columns(w=50 - 49 * pl.col("r"))
+
+    fit, fresh = ob.learn(downsampled(0), sample_weight="w"), downsampled(1)
+    assert scored(fit, fresh, sample_weight="w").rows == fresh.height

@@ -56,7 +56,7 @@ class Finite(PolicyClass):
 
     def _judge(self, rows: Rows) -> Fitted:
         order = rows.order[: rows.sample.logged.sum()]
-        members = [Member(rows.sample.batch.actions, order, *named) for named in self.policies.items()]
+        members = [Member(*named, rows.sample.batch.actions, order) for named in self.policies.items()]
 
         def totals(part: Scored) -> Floats:
             earnings = part.scores * part.weight[:, None]
