@@ -21,6 +21,7 @@ from offbandit.policies.specs import parse_policies
 
 Z = NormalDist().inv_cdf(0.975)
 SIZES = (200, 2_000, 20_000)
+FAIR = (pl.col("normal coverage") >= 0.93) & pl.col("width ratio").is_finite()  # where widths can be compared
 
 
 def intervals(frame, world, **facts):
@@ -77,18 +78,17 @@ def run(world, rows, logs, facts, seed=0):
 
 
 def sweep(logs, chosen):
-    for name, world in settings().items():
+    for seed, (name, world) in enumerate(settings().items()):
         known = {"unknown": {}, "known": {"logging": "mu"}}
         known |= {"max rate": {"max_rate": world.mean.max()}} if "clicks" in name or "Thompson" in name else {}
         for rows in SIZES if chosen in name else ():
             for facts_name, facts in known.items():
                 about = {"setting": name, "rows": rows, "facts": facts_name, "bounded": not world.revenue}
-                yield from (about | record for record in run(world, rows, logs, facts))
+                yield from (about | record for record in run(world, rows, logs, facts, seed))
             print(name, rows, file=sys.stderr)
 
 
 def summary(table):
-    fair = (pl.col("normal coverage") >= 0.93) & pl.col("width ratio").is_finite()
     return (
         table.filter(pl.col("logs") >= table["logs"].max() / 2)
         .group_by("bounded", "facts", "quantity", maintain_order=True)
@@ -97,7 +97,10 @@ def summary(table):
             pl.col("coverage").min().round(3).alias("worst coverage"),
             pl.col("coverage").mean().round(3).alias("mean coverage"),
             pl.col("normal coverage").min().round(3).alias("normal's worst"),
-            pl.col("width ratio").filter(fair).median().round(2).alias("median width over normal's"),
+            *(
+                pl.col("width ratio").filter(FAIR, estimator=name).median().round(2).alias(f"width, {name}")
+                for name in ("snips", "dr")
+            ),
             pl.col("alarms").max().round(3).alias("most alarms"),
         )
     )
@@ -109,6 +112,10 @@ if __name__ == "__main__":
     CACHE.mkdir(parents=True, exist_ok=True)
     results.write_csv(CACHE / "coverage.csv")
     print_table(summary(results).to_dicts())
+    known = results.filter(FAIR, bounded=True, facts="known")["width ratio"]
+    print(
+        f"\nMedian width over the normal one's, in the {len(known)} known cases where that covers: {known.median():.2f}"
+    )
     print(f"\nThe lowest. The noise of each is about {np.sqrt(0.95 * 0.05 / logs):.3f}.\n")
     lowest = results.filter(pl.col("logs") >= logs / 2).sort("coverage").head(8)
     print_table(

@@ -26,7 +26,9 @@ class World:
         x = rng.integers(0, len(self.mean), rows)
         action = (rng.random((rows, 1)) > self.logger[x].cumsum(axis=1)[:, :-1]).sum(axis=1)
         reward = (rng.random(rows) < self.mean[x, action]) * (rng.lognormal(-0.5, 1, rows) if self.revenue else 1.0)
-        model = np.clip(self.mean * np.random.default_rng(0).lognormal(0, 0.3, self.mean.shape), 0, 1)
+        # Like a fitted model, it is noisy, and falls back on the overall mean where the logger seldom goes.
+        trust, noise = self.logger / (self.logger + 0.02), np.random.default_rng(0).lognormal(0, 0.3, self.mean.shape)
+        model = np.clip(trust * self.mean * noise + (1 - trust) * self.value("logger"), 0, 1)
         tables = {"mu": self.logger, "a": self.a, "b": self.b, "q": model}
         columns = {f"{name}{k}": column[x] for name, table in tables.items() for k, column in enumerate(table.T)}
         return pl.DataFrame(

@@ -120,8 +120,10 @@ class Bounds:
         seen = Points(seen.values - np.array(target.excess)[:, None], seen.counts)
         centre, errors = 0.0, (0.0, self._typical_top(target))
         if summary is not tally.plain:
-            centre = tally.mean("direct") - target.less_logger * float(summary.sums[PARTNER]) / size
-            errors = (-tally.peak("q"), errors[1] + tally.peak("-q"))
+            # The logger's mean reward stands in for the mean q of the logged actions, most of which are not predicted.
+            logged = [float(summary.sums[PARTNER]) / size] if target.less_logger else []
+            predictions = [tally.peak("q"), -tally.peak("-q"), *logged]
+            centre, errors = tally.mean("direct") - sum(logged), (-max(predictions), errors[1] - min(predictions))
         worst, best = self._phantoms(target, seen, centre, errors)
         if summary.mean.shape[1] > SIZE:
             # A phantom is a whole unit, of the size that a row finds itself in on average.

@@ -96,16 +96,22 @@ class Rewards:
         table = self.scale.scaled(self.batch.rewards)
         return np.asarray(sum(sign * choice.average(table) for sign, choice in term.choices))
 
-    def modelled(self, term: Term) -> tuple[Floats, Floats]:
-        """q, which is 0 in rows where it has no weight, and d."""
+    def modelled(self, term: Term) -> tuple[Floats, Floats, dict[str, float]]:
+        """q, which is 0 in rows where it has no weight; d; and the range of the predictions that went into d."""
         predict, scale = self.predict, self.scale
         assert predict is not None
+        ends = [0.0] if term.strangers else []  # an action outside the log counts in d as 0
 
         def scaled(action: Ints) -> Floats:
-            return np.where(action == UNKNOWN, 0.0, scale.scaled(predict(action)))
+            values, asked = scale.scaled(predict(action)), action != UNKNOWN
+            ends.extend([values[asked].min(), values[asked].max()] if asked.any() else [])
+            return np.where(asked, values, 0.0)
 
-        direct = sum(sign * choice.expect(scaled, self.batch) for sign, choice in term.choices)
-        return scaled(np.where(term.weight != 0, self.batch.action, UNKNOWN)), np.asarray(direct)
+        direct = sum(sign * choice.expect(scaled, self.batch) for sign, choice in term.choices) + np.zeros(
+            len(self.batch)
+        )
+        limits = {"q": max(ends, default=0.0), "-q": -min(ends, default=0.0)}
+        return scaled(np.where(term.weight != 0, self.batch.action, UNKNOWN)), direct, limits
 
 
 def _tally(term: Term, rewards: Rewards, grouping: Grouping, estimators: list[Estimator]) -> Tally:
@@ -123,9 +129,9 @@ def _tally(term: Term, rewards: Rewards, grouping: Grouping, estimators: list[Es
         plain = grouping.summary(control, exact := rewards.exact(term), partner, level(exact))
     modelled, model = None, None
     if rewards.predict and term.choices:
-        q, d = model = rewards.modelled(term)
+        q, d, predicted = rewards.modelled(term)
         modelled = grouping.summary(control, score(w, r, q, d), partner, level(r - q))
-        sums["direct"], limits = grouping.total(d), limits | {"q": q.max(), "-q": -q.min()}
+        sums["direct"], limits, model = grouping.total(d), limits | predicted, (q, d)
     if term.partner is None and term.choices:
         sums |= {e.name: _biased_sums(e, w, rewards, model, grouping) for e in estimators if e.shrink}
     peaks = {"weight": grouping.largest(w)} | {name: np.full(grouping.groups, peak) for name, peak in limits.items()}

@@ -207,3 +207,12 @@ def test_open_bandit_sample(real_data, position):
     assert (snips["mean_weight"], snips["ess"]) == pytest.approx((0.9433, 655.7), rel=1e-4)
     assert snips["low"] < 0.0046 < 0.0051 < snips["high"]
     assert codes(result) == {"unseen", "weak"}
+
+
+@pytest.mark.parametrize("guess", [0.0, 0.95])
+def test_a_model_s_guess_about_untried_actions_is_not_believed(guess):
+    log = uniform_log(rates=(0.3, 0.3, 0.3)).with_columns(propensity=1.0, q_B=0.3, q_C=0.3)
+    log = log.with_columns(q_A=pl.when(pl.col("action") == "A").then(0.3).otherwise(guess))
+    found = record(ob.evaluate(log, "constant:A", estimator="dr", model="columns:q_"), "constant:A")
+    assert found["low"] < 0.3 / 3 < 0.3 / 3 + 2 / 3 < found["high"]
+    assert found["verdict"] == "inconclusive"

@@ -21,7 +21,7 @@ class FramePiece:
         return self.frame.height
 
     def frames(self, columns: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
-        frame = pl.DataFrame([self.frame[name] for name in (*columns, ROW) if name in self.frame])
+        frame = pl.DataFrame({name: self.frame[name] for name in (*columns, ROW) if name in self.frame})
         return frame.iter_slices(frame.height if self.whole else rows)
 
 

@@ -60,6 +60,7 @@ class ParquetPiece:
             constants = {name: stretch.file.constant(name, schema[name]) for name in columns if name not in inside}
             names = [name for name in columns if name in inside]
             for batch in parquet.iter_batches(rows, stretch.groups, names, use_threads=False):
+                batch.validate(full=True)  # polars panics on text that a damaged file has left invalid
                 frame = pl.DataFrame(batch) if names else pl.DataFrame(height=batch.num_rows)
                 yield conformed(frame.with_columns(**constants) if constants else frame, schema)
 

@@ -133,7 +133,7 @@ class Source(ABC):
 def conformed(frame: pl.DataFrame, schema: dict[str, pl.DataType]) -> pl.DataFrame:
     if frame.columns == list(schema) and frame.dtypes == list(schema.values()):
         return frame
-    return pl.DataFrame([frame[name].cast(dtype) for name, dtype in schema.items()])
+    return pl.DataFrame({name: frame[name].cast(dtype) for name, dtype in schema.items()})
 
 
 def common_type(name: str, types: Sequence[tuple[pl.DataType, str]]) -> pl.DataType:
