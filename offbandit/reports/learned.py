@@ -61,7 +61,7 @@ def certificate(findings: Findings) -> str | None:
     if found is None:
         return obstacle and f"There is no Hoeffding certificate: {obstacle}."
     digits = found["log_size"] / math.log(10)
-    size = f"{10**digits:,.0f}" if digits < 6 else f"10^{digits:.0f}"
+    size = f"{10**digits:,.0f}" if digits < 6 else f"10^{math.ceil(digits)}"
     claim = (
         f"with probability {percent(found['confidence'])}, no policy of the class (at most {size}) beats this one by "
         f"more than {found['regret']:.3g} on the training contexts"
