@@ -38,8 +38,9 @@ def tables(problems: Sequence[Problem], place: Callable[[int], str]) -> dict[str
 
 
 def unlisted(notices: Iterable[Notice], problems: Sequence[Problem]) -> list[Notice]:
-    """The reader's notices, less those that repeat a problem."""
+    """The reader's notices, less those that repeat a problem or only tell a type."""
     listed = tuple(f"Column {problem.column!r} " for problem in problems)
+    notices = (notice for notice in notices if notice.code != "digits_as_text")
     return [notice for notice in notices if not (notice.code == "stray_text" and notice.message.startswith(listed))]
 
 

@@ -14,6 +14,8 @@ from offbandit.logs.sources.files import File, digest, partition_type
 from offbandit.logs.sources.store import Kept, Store, table_of
 from offbandit.logs.sources.table import FRAME_ROWS, Source, Table, common_type
 
+_DAMAGE = OSError, pa.ArrowException, UnicodeDecodeError, pl.exceptions.PolarsError, pl.exceptions.PanicException
+
 
 class ArrowSource(Source):
     def __init__(self, files: list[File], name: str) -> None:
@@ -58,7 +60,8 @@ def _frames(file: File, schema: dict[str, pl.DataType]) -> Iterator[pl.DataFrame
         stored = [name for name in schema if name in layout.names]
         folders = {name: file.constant(name, dtype) for name, dtype in schema.items() if name not in stored}
         for batch in batches:
-            (used := batch.select(stored)).validate(full=True)  # polars trusts the offsets that it is handed
+            used = batch.select(stored).replace_schema_metadata()
+            used.validate(full=True)  # polars trusts what it is handed
             frame = pl.DataFrame(used) if stored else pl.DataFrame(height=batch.num_rows)
             yield from frame.with_columns(**folders).iter_slices(FRAME_ROWS)
 
@@ -75,7 +78,7 @@ def _opened(file: File) -> Iterator[tuple[Any, Iterator[Any]]]:
                 stream.seek(0)
                 reader = pa.ipc.open_stream(stream)
                 yield reader.schema, iter(reader)
-    except (OSError, pa.ArrowException, UnicodeDecodeError, pl.exceptions.PolarsError) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"{file.path} is not a whole Arrow file: {first_line(error)}\n"
             "  It may be empty, cut short or still being written. Copy or write it again."

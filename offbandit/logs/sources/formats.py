@@ -18,8 +18,8 @@ _UNREAD = {
     **dict.fromkeys((".pkl", ".pickle", ".joblib"), "a pickle, which runs code when opened. Save it as Parquet"),
 }
 _DSJSON = re.compile(r'"(_label_cost|_labelIndex|_multi|_slots|_outcomes)"\s*:', re.IGNORECASE)
-_VW_LABEL = re.compile(r"[^\s:|,;]+:[^\s:|,;]*:[^\s:|,;]+")
-_VW_HEAD = re.compile(r"\s*(ca\s++|shared\s*+)?([-+.\w]++(:[-+.\w]*+)*+\s++)*+[^\s|]*+\s*+\|")
+_VW_LABEL = re.compile(r"(?<![^\s:|,;])[^\s:|,;]++:[^\s:|,;]*+:[^\s:|,;]")
+_VW_HEAD = re.compile(r"\s*+(ca\s++|shared\s*+)?([-+.\w]++(:[-+.\w]*+)*+\s++)*+[^\s|]*+\s*+\|")
 
 
 def format_of(files: Sequence[File], dialect: Dialect) -> str:

@@ -20,8 +20,9 @@ from offbandit.logs.sources.text.source import Rows
 from offbandit.logs.sources.text.tabular import TabularFile, TabularSource
 
 MOST_COLUMNS = 50_000
+LONGEST_NAME = 10_000
 
-_PLAIN_NUMBER = re.compile(r"(-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?")
+_PLAIN_NUMBER = re.compile(r"(-?[0-9]++(\.[0-9]++)?([eE][-+]?[0-9]++)?)?")
 _SURELY_DECIMAL = re.compile(r"-?(0\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))")  # unlike 1.234
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
 _TOTAL = re.compile(rb'"?(grand )?totals?:?"?', re.IGNORECASE)
@@ -51,6 +52,8 @@ class DelimitedFile(TabularFile):
             return
         if len(header.cells) > MOST_COLUMNS:
             raise InputError(f"{file.path} has {len(header.cells):,} columns, and the limit is {MOST_COLUMNS:,}.")
+        if max(map(len, header.cells)) > LONGEST_NAME:
+            raise InputError(f"{file.path} has a column name of over {LONGEST_NAME:,} characters. Is it a table?")
         self.names = [cell or f"column_{place + 1}" for place, cell in enumerate(header.cells)]
         top = "".join([*header.above, header.record])
         self.start, self.first_line = len(top.encode()), top.count("\n") + 1
