@@ -12,7 +12,7 @@ from offbandit.logs.sources.spool import Spool, SpoolPiece
 from offbandit.logs.sources.table import FRAME_ROWS, Piece, Table, conformed
 
 _IN_MEMORY = 8 << 20
-_PIECE_BYTES = 32 << 20
+_PIECE_BYTES = 16 << 20
 
 
 class Kept(NamedTuple):
