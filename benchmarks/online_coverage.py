@@ -22,8 +22,9 @@ from offbandit.online.chance import generator
 from offbandit.online.payoffs import COINS, Payoffs
 from offbandit.online.runs import Run
 
-ALGORITHMS = ("uniform", "ucb1", "thompson", "exp4", "explore-exploit:class=constant", "linucb")
-ALGORITHMS += ("epsilon-greedy:epsilon=0.02",)  # it often locks on to a poor action, which is the hardest case
+LOCKING = "epsilon-greedy:epsilon=0.02"  # it often locks on to a poor action, which is the hardest case
+ALGORITHMS = ("ucb1", "thompson", "linucb", LOCKING)
+MORE = ("uniform", "ucb1", "thompson", "exp4", "explore-exploit:class=constant", "linucb", LOCKING)
 MEANS = np.array([[0.60, 0.45, 0.30, 0.40], [0.35, 0.60, 0.30, 0.45], [0.55, 0.30, 0.50, 0.35]])  # context by action
 CELLS = 8
 POPULATION = 60_000
@@ -80,7 +81,8 @@ class Kind:
                 roles | {"sample_weight": "weight"},
             )
         if self.twist == "estimate":
-            roles |= {"propensity": "estimate", "model": "linear"}
+            roles |= {"propensity": "estimate"}
+        roles |= {"model": "linear"} if self.method else {}
         return ob.replay(frame, self.algorithms, method=self.method, horizon=self.horizon, seed=seed, **roles)
 
 
@@ -89,8 +91,8 @@ def _hill(point):
 
 
 KINDS = {
-    "uniform": Kind(),
-    "skewed": Kind(20_000, floor=0.05),
+    "uniform": Kind(algorithms=MORE),
+    "skewed": Kind(20_000, floor=0.05, algorithms=MORE),
     "small": Kind(1_500, floor=0.1),
     "rare clicks": Kind(20_000, floor=0.1, scale=0.03),
     "all tied": Kind(tied=True),
@@ -102,7 +104,7 @@ KINDS = {
     "unit": Kind(twist="unit"),
     "action range": Kind(twist="line", algorithms=("uniform", "grid", "zooming")),
     "estimated, dr": Kind(floor=0.15, twist="estimate", horizon=800, method="dr:quantile=0"),
-    "skewed, dr": Kind(floor=0.05, horizon=1_000, method="dr"),
+    "skewed, dr": Kind(floor=0.05, horizon=300, method="dr:quantile=0.5"),
     "skewed, model": Kind(floor=0.05, horizon=1_000, method="model"),
 }
 
@@ -163,7 +165,7 @@ def summary(name, table):
     }
 
 
-def main(logs=300, *names):
+def main(logs=200, *names):
     rows = []
     for name in names or KINDS:
         rows.append(summary(name, study(KINDS[name], int(logs))))

@@ -14,7 +14,7 @@ from offbandit.online.chance import draw
 from offbandit.online.compiled import plain, step
 from offbandit.online.views import View
 from offbandit.policies.base import Policy
-from offbandit.policies.choice import Picks
+from offbandit.policies.choice import Glimpse, Picks
 from offbandit.policies.simple import Uniform
 
 MOST_ADVICE = 1 << 28  # numbers held at once
@@ -54,6 +54,11 @@ class Experts(View):
         spreads = [anything := Uniform().choose(batch).table(self.actions)]
         for expert, (name, policy) in enumerate(self.policies.items()):
             choice = policy.choose(batch)
+            if isinstance(choice, Glimpse):
+                raise InputError(
+                    f"Policy {name} gives only the logged action's probability, and an online algorithm needs every "
+                    "action's. Leave it out, or give it as columns:PREFIX."
+                )
             if choice.strangers:
                 raise InputError(
                     f"Policy {name} plays {choice.strangers[0]!r}, which is not one of the actions here, so there is "

@@ -59,6 +59,11 @@ class Algorithm(ABC):
         """The policies that its bound is against."""
         return self.view
 
+    @property
+    def footprint(self) -> int:
+        """About how many numbers one run holds, where that can be large."""
+        return 0
+
     def bound(self, rounds: Floats, horizon: int) -> Floats | None:
         """On the expected regret after these numbers of rounds, where one is proved with its constants."""
         return None

@@ -10,7 +10,7 @@ from offbandit.arrays import Bools, Hashes, Ints
 from offbandit.engine import CORES, Cluster, Engine, progress
 from offbandit.errors import InputError
 from offbandit.logs.batch import Batch
-from offbandit.online.algorithm import Algorithm
+from offbandit.online.algorithm import NEVER, Algorithm
 from offbandit.online.loops import Ledger, Moves, Rows, Seat, matching, playing
 from offbandit.online.payoffs import Payoffs
 
@@ -68,34 +68,50 @@ def check_count(value: Any, option: str, most: int) -> None:
 
 
 class Watch:
-    """Lets the threads at work report their progress, and stops them once the caller has gone."""
+    """Lets the threads at work report their progress, and stops them once one fails or the caller has gone."""
 
     def __init__(self, stage: str = "", total: int = 0) -> None:
         self.stage, self.total, self.done, self.show = stage, total, 0, progress.get()
-        self.abandoned, self.lock = False, threading.Lock()
+        self.stop: BaseException | None = None
+        self.lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Watch, ()  # on a cluster there is nobody to tell
 
     def advance(self, steps: int) -> None:
-        if self.abandoned:
-            raise InterruptedError
+        if self.stop is not None:
+            raise self.stop
         with self.lock:
             self.done += steps
             self.show(self.stage, min(self.done, self.total), self.total)
 
 
 def spread(
-    work: Callable[[Sequence[Item], Watch], list[Output]], items: Sequence[Item], engine: Engine, watch: Watch
+    work: Callable[[Sequence[Item], Watch], list[Output]],
+    items: Sequence[Item],
+    engine: Engine,
+    watch: Watch,
+    most: int = NEVER,
 ) -> list[Output]:
-    """Each item's output. Items are dealt into one hand for each thread, so that they can share their reading."""
+    """Each item's output. Items are dealt into hands that share their reading: one for each thread, or more if a
+    hand may hold only `most`.
+    """
     remote = isinstance(engine, Cluster)
-    hands = min(len(items), max(sum(engine.client.nthreads().values()), 1) if isinstance(engine, Cluster) else CORES)
+    threads = sum(engine.client.nthreads().values()) if isinstance(engine, Cluster) else CORES
+    hands = min(len(items), max(threads, -(-len(items) // most)))
     outputs: list[Any] = [None] * len(items)
+
+    def played(hand: int) -> list[Output]:
+        try:
+            return work(items[hand::hands], watch)
+        except BaseException as error:
+            watch.stop = watch.stop or error
+            raise
+
     try:
-        for hand, found in enumerate(engine.map(lambda hand: work(items[hand::hands], watch), range(hands))):
+        for hand, found in enumerate(engine.map(played, range(hands))):
             outputs[hand::hands] = found
             watch.advance(watch.total // hands if remote else 0)
     finally:
-        watch.abandoned = True
+        watch.stop = InterruptedError()
     return outputs

@@ -123,7 +123,7 @@ class Contexts(Grouping):
     def __call__(self, batch: Batch) -> Ints:
         rows = batch.frame.select(self._by)
         cells = rows.join(self._known, on=self._by, how="left", nulls_equal=True, maintain_order="left").to_series(-1)
-        return cells.to_numpy().astype(np.int64)
+        return cells.fill_null(0).to_numpy().astype(np.int64)  # never out of bounds, even if the file has changed
 
 
 @dataclass(frozen=True, eq=False)

@@ -208,7 +208,7 @@ def test_an_interrupted_run_leaves_no_thread_at_work():
 
     before, token = set(threading.enumerate()), progress.set(interrupt)
     with pytest.raises(KeyboardInterrupt):
-        ob.simulate("contexts", "uniform", rounds=10**10, seeds=2)
+        ob.simulate("contexts", "uniform", rounds=10**9, seeds=2)
     progress.reset(token)
     deadline = time.monotonic() + 20
     while set(threading.enumerate()) - before and time.monotonic() < deadline:

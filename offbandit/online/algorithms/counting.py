@@ -43,6 +43,10 @@ class PerContext(Algorithm):
         """|X| K"""
         return self.view.count * self.arms
 
+    @property
+    def footprint(self) -> int:
+        return 2 * self.cells
+
     def with_arms(self, arms: int) -> Self:
         resized = copy.copy(self)
         resized.arms = arms

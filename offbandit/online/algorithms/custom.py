@@ -71,7 +71,7 @@ class Custom(Algorithm):
 
     def __init__(self, arena: Arena, make: Any, name: str) -> None:
         if not callable(make):
-            raise InputError(f"Algorithm {name} is a {type(make).__name__}. Give a name, or a class: not an instance.")
+            raise InputError(f"Algorithm {name} cannot be called. Give a name, or a class rather than an instance.")
         self.make, self.name, self.actions, self.view = make, name, arena.log.actions, Dicts(arena.log.roles.context)
 
     def start(self, horizon: int, rng: Hashes) -> Player:

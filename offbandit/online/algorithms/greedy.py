@@ -61,7 +61,7 @@ class Greedy(Algorithm):
     informed = independent = True
 
     def __init__(self, arena: Arena, over: str | None, growth: float) -> None:
-        self.policy_class, self.growth = arena.policy_class(over), growth
+        self.policy_class, self.growth, self.actions = arena.policy_class(over), growth, arena.actions
         self.view = arena.members(self.policy_class) or refitting.ClassColumns(self.policy_class)
         self.shape: tuple[int, int] | None = None
         if isinstance(self.view, Grouping):
@@ -70,6 +70,10 @@ class Greedy(Algorithm):
             self.steps, self.shape = (choose_expert, credit_experts), (1, len(self.view))
         else:
             self.steps = refitting.choose, refitting.note
+
+    @property
+    def footprint(self) -> int:
+        return math.prod(self.shape or (MEMORY, self.actions + len(self.view.columns)))
 
     def start(self, horizon: int, rng: Hashes) -> Player:
         if self.shape:

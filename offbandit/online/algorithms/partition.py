@@ -118,6 +118,10 @@ class Partition(Algorithm):
         # −ln of the least prior, which the experts that use every leaf have
         self.log_size = (2**self.depth - 1) * _LN2 + 2**self.depth * math.log(self.actions)
 
+    @property
+    def footprint(self) -> int:
+        return 4 * self.actions << self.depth
+
     def eta(self, horizon: int) -> float:
         return self.given_eta or math.sqrt(self.log_size / (horizon * self.actions))
 

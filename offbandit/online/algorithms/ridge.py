@@ -91,11 +91,15 @@ class Linear(Algorithm):
 
     def __init__(self, arena: Arena, name: str, penalty: float, parameter: float) -> None:
         self.view, self.arms, self.penalty, self.parameter = arena.features(name), arena.actions, penalty, parameter
-        if self.arms * self.view.width**2 > MOST_COEFFICIENTS:
+        if self.footprint > MOST_COEFFICIENTS:
             raise InputError(
                 f"With categories spelled out there are {self.view.width:,} features, and with {self.arms:,} actions "
                 f"{name} takes at most {math.isqrt(MOST_COEFFICIENTS // self.arms):,}. Name fewer with --features."
             )
+
+    @property
+    def footprint(self) -> int:
+        return self.arms * self.view.width**2
 
     def start(self, horizon: int, rng: Hashes) -> Player:
         arms, d = self.arms, self.view.width

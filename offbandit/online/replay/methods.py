@@ -21,6 +21,7 @@ from offbandit.online.runs import Watch, spread, stage_ends
 
 LEAST_RESAMPLES = 10
 MOST_MODEL_CELLS = 1 << 24
+HAND_CELLS = 1 << 24  # of the states that one thread holds at once
 _METHODS: dict[str, dict[str, Setting]] = {"exact": {}, "dr": {"quantile": real(0.25, 0, 1)}, "model": {}}
 
 
@@ -83,9 +84,11 @@ class Plan:
         horizon = min(self.horizon or reach, int(expected + 1e-9))
         share = min((horizon + 4 * math.sqrt(horizon * self.stream.log.profile.dependence) + 4) / expected, 1.0)
         numbers = range(self.seeds + (max(2 * self.seeds, LEAST_RESAMPLES) if self.seeds > 1 else 0))
+        at_once = max(HAND_CELLS // (1 + sum(algorithm.footprint for algorithm in self.algorithms.values())), 1)
         while horizon:
             matching = Matching(self.stream, self.algorithms, model, acceptance, horizon, share, self.seeds, self.seed)
-            found = spread(matching.traces, numbers, self.engine, Watch("Replaying", len(numbers) * self.census.rows))
+            watch = Watch("Replaying", len(numbers) * self.census.rows)
+            found = spread(matching.traces, numbers, self.engine, watch, at_once)
             runs, replicas = found[: self.seeds], found[self.seeds :]
             least = min(trace.rounds for traces in runs for trace in traces.values())
             if least == horizon:
