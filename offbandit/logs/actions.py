@@ -48,7 +48,7 @@ class Actions:
         labels, index = factorise(values)
         codes = [self.code(label) for label in labels]
         strangers = [label for label, code in zip(labels, codes, strict=True) if code == UNKNOWN]
-        return (index if codes == list(range(len(codes))) else np.array(codes).take(index)), strangers
+        return (index if codes == list(range(len(codes))) else np.array(codes, dtype=np.int64).take(index)), strangers
 
     def decode(self, codes: Ints) -> pl.Series:
         return pl.Series("action", self.labels, strict=False).gather(codes)
@@ -97,7 +97,7 @@ def factorise(values: pl.Series) -> tuple[list[Any], Ints]:
         index = values.replace_strict(labels, np.arange(len(labels)), return_dtype=pl.Int64)
         # By way of text, a float32 0.1 is the label 0.1 and not 0.10000000149.
         labels = labels.cast(pl.String).cast(pl.Float64) if labels.dtype == pl.Float32 else labels
-        return labels.to_list(), index.to_numpy()
+        return labels.to_list(), index.cast(pl.Int64).to_numpy()
     keys, places = distinct(values.to_physical().to_numpy().astype(np.int64, copy=False))
     if values.dtype.is_integer():
         return keys.tolist(), places

@@ -59,10 +59,14 @@ class ParquetPiece:
             inside = set(parquet.schema_arrow.names) if stretch.file.partition else columns
             constants = {name: stretch.file.constant(name, schema[name]) for name in columns if name not in inside}
             names = [name for name in columns if name in inside]
+            unread = stretch.rows
             for batch in parquet.iter_batches(rows, stretch.groups, names, use_threads=False):
                 batch.validate(full=True)  # polars panics on text that a damaged file has left invalid
-                frame = pl.DataFrame(batch) if names else pl.DataFrame(height=batch.num_rows)
+                frame = pl.DataFrame(batch.replace_schema_metadata()) if names else pl.DataFrame(height=batch.num_rows)
                 yield conformed(frame.with_columns(**constants) if constants else frame, schema)
+                unread -= batch.num_rows
+            if unread:
+                raise OSError("it does not hold the number of rows that its footer gives")
 
 
 class ParquetSource(Source):
@@ -75,7 +79,7 @@ class ParquetSource(Source):
             with _opened(file, None) as parquet:
                 self._stretches += _stretches(file, parquet.metadata)
                 layout = parquet.schema_arrow
-                records[(layout.metadata or {}).get(stored.KEY)] = file.path
+                records[(parquet.metadata.metadata or {}).get(stored.KEY)] = file.path
                 if not any(layout.equals(known) for known, _ in self._layouts):
                     self._layouts.append((layout, file))
         self.roles = stored.stored_roles(records)
@@ -116,7 +120,7 @@ def _opened(file: File, metadata: Any) -> Iterator[Any]:
         with file.open() as stream:
             # Buffered reads keep memory flat, however long a row group is.
             yield pq.ParquetFile(stream, metadata=metadata, buffer_size=1 << 20, pre_buffer=False)
-    except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+    except (OSError, pa.ArrowException, UnicodeDecodeError, pl.exceptions.PanicException) as error:
         raise InputError(
             f"{file.path} is not a whole Parquet file: {first_line(error)}\n"
             "  It may be empty, cut short or still being written. Copy or write it again."
