@@ -118,6 +118,7 @@ def test_a_file_cannot_claim_huge_arrays_or_hold_a_query(tmp_path):
     document["policy"]["policy"]["policy"]["rule"]["text"] = "x IN (SELECT x FROM other)"
     with pytest.raises(ob.InputError, match="holds a query"):
         ob.load_policy(rewritten(document, tmp_path / "p"))
+    document = json.loads((SAMPLES / "sql.policy").read_text())
     document["policy"]["policy"]["order"]["shape"] = [10**12]
     with pytest.raises(ob.InputError, match="over 1,024 MB"):
         ob.load_policy(rewritten(document, tmp_path / "p"))
