@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from offbandit.errors import InputError
+from offbandit.version import __version__
 
 if TYPE_CHECKING:
     from offbandit.api.checking import check
@@ -16,12 +17,11 @@ if TYPE_CHECKING:
     from offbandit.logs.log import Log
     from offbandit.reports.result import Result
 
-__version__ = "0.1.0"
-
 __all__ = [
     "InputError",
     "Log",
     "Result",
+    "__version__",
     "check",
     "convert",
     "evaluate",

@@ -10,9 +10,9 @@ from typing import NoReturn
 
 import click
 
-from offbandit import __version__
 from offbandit.errors import InputError, first_line
 from offbandit.reports.wording import printable
+from offbandit.version import __version__
 
 COMMANDS = ("evaluate", "learn", "predict", "replay", "simulate", "check", "convert", "completion")
 BAD_INPUT, FAILURE, INTERRUPTED, CLOSED_PIPE = 2, 3, 130, 141

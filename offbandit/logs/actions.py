@@ -15,6 +15,7 @@ from offbandit.errors import InputError
 MOST_ACTIONS = 100_000
 MOST_FRACTIONAL_ACTIONS = 1_000
 UNKNOWN = -1
+_LIKELY_ROWS = 8192  # so many rows usually show every label, which saves a pass over the others
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,8 @@ def factorise(values: pl.Series) -> tuple[list[Any], Ints]:
     if values.dtype.is_nested() or values.dtype == pl.Object:
         raise InputError(f"Column {values.name!r} holds {values.dtype}, where one label in each row is needed.")
     if values.null_count() or not (values.dtype.is_signed_integer() or values.dtype in (pl.Categorical, pl.Enum)):
-        labels = values.unique(maintain_order=True)
-        index = values.replace_strict(labels, np.arange(len(labels)), return_dtype=pl.Int64)
+        labels, index = _places(values, values.head(_LIKELY_ROWS))
+        labels, index = _places(values, values) if index.null_count() else (labels, index)
         # By way of text, a float32 0.1 is the label 0.1 and not 0.10000000149.
         labels = labels.cast(pl.String).cast(pl.Float64) if labels.dtype == pl.Float32 else labels
         return labels.to_list(), index.cast(pl.Int64).to_numpy()
@@ -104,6 +105,11 @@ def factorise(values: pl.Series) -> tuple[list[Any], Ints]:
     example = np.empty(len(keys), dtype=np.int64)
     example[places] = np.arange(len(places))
     return values.gather(example).to_list(), places
+
+
+def _places(values: pl.Series, among: pl.Series) -> tuple[pl.Series, pl.Series]:
+    labels = among.unique(maintain_order=True)
+    return labels, values.replace_strict(labels, np.arange(len(labels)), default=None, return_dtype=pl.Int64)
 
 
 def _value(label: Any) -> float | str:

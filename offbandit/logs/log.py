@@ -131,7 +131,11 @@ class Log:
         share = min(size, max(_SAMPLE_CELLS // width, size // 10)) / self.rows
 
         def chosen(batch: Batch) -> list[Batch]:
-            return [batch if share >= 1 else batch.take(uniform(batch.row.view(np.uint64), seed, "sample") < share)]
+            if share >= 1:
+                return [batch]
+            kept = batch.take(uniform(batch.row.view(np.uint64), seed, "sample") < share)
+            # Text is a view into its whole piece, which would stay in memory. Plain Arrow strings are a copy.
+            return [replace(kept, frame=pl.DataFrame(kept.frame.to_arrow(compat_level=pl.CompatLevel.oldest())))]
 
         return Batch.concat(self.fold(chosen, columns=columns, stage="Sampling"))
 

@@ -13,7 +13,6 @@ import jinja2
 import vl_convert
 from markupsafe import Markup
 
-from offbandit import __version__
 from offbandit.errors import InputError, without_secrets
 from offbandit.findings import Findings
 from offbandit.logs.output import atomic
@@ -21,6 +20,7 @@ from offbandit.logs.sources.table import Source
 from offbandit.reports.html.charts import themed
 from offbandit.reports.html.page import Page
 from offbandit.reports.wording import printable
+from offbandit.version import __version__
 
 _COMMANDS = ("evaluate", "learn", "replay", "simulate", "check")
 
