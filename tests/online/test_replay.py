@@ -212,7 +212,9 @@ def test_explore_exploit_earns_the_mix_of_its_two_phases():
 def test_dr_gives_more_rounds_and_says_what_they_cost():
     result = ob.replay(skewed(means=(0.3, 0.7)), "uniform", method="dr")
     assert result.facts["horizon"] > 4_000
-    assert covers(by_name(result)["uniform"], 0.5)
+    record = by_name(result)["uniform"]
+    assert record["value"] == pytest.approx(0.5, abs=0.03)
+    assert record["high"] - record["value"] > 0.4  # 8 in 9 of B's rounds go missing
     assert "replay_bias" in codes(result)
     assert not codes(ob.replay(skewed(), "uniform", method="dr:quantile=0"))
 

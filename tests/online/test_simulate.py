@@ -75,8 +75,10 @@ def test_nothing_finds_the_needle(rounds):
 
 
 def test_the_seed_fixes_a_run_whatever_else_is_run():
-    alone, among = (by_name(ob.simulate("contexts", names, rounds=500))["exp4"] for names in ("exp4", ["ucb1", "exp4"]))
-    assert alone["regret"] == among["regret"] != by_name(ob.simulate("contexts", "exp4", rounds=500, seed=1))["exp4"]
+    def regret(algorithms, seed):
+        return by_name(ob.simulate("contexts", algorithms, rounds=500, seed=seed))["exp4"]["regret"]
+
+    assert regret("exp4", 0) == regret(["ucb1", "exp4"], 0) != regret("exp4", 1)
 
 
 @pytest.mark.parametrize("algorithm", ["uniform", "exp4:eta=0.0005", "thompson:by=context"])

@@ -41,12 +41,12 @@ def obstacles(log: Log, census: Census, replayed: Replayed, asked: int | None, s
             f"Rewards come from a {replayed.model} model, so the ranking is only as right as that model. The intervals "
             "check its figures against the logged rewards, but not what the algorithms would learn from real ones.",
         )
-    elif replayed.model and (replayed.acceptance or 0) * log.survey.heaviest_row > census.least_chance * (1 + 1e-6):
+    elif replayed.lost is not None:
         yield Notice(
             "replay_bias",
             f"dr accepts rows as if no propensity were below {replayed.acceptance:.3g}, and the least is "
-            f"{census.least_chance:.3g}. That gives more rounds and some bias: rare actions come up too seldom. "
-            "The intervals are for the choices that they made here. dr:quantile=0 has no such bias.",
+            f"{census.least_chance:.3g}. That gives more rounds and some bias: about {replayed.lost:.0%} of a live "
+            "run's rounds go missing, and the intervals span all they could pay. Lower dr:quantile= to lose fewer.",
         )
 
 

@@ -53,6 +53,7 @@ class Replayed:
     estimates: dict[str, Estimate]  # empty if no round survived
     claimed: dict[str, Floats] | None = None  # a model's own curves; `estimates` then check them against the log
     model: str | None = None
+    lost: float | None = None  # where c is above some propensities: the share of uniform play's rounds that go missing
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,11 @@ class Plan:
         if method.name == "model":
             return self._modelled(sample, model)
         acceptance = _quantile(log, method.quantile) / heaviest
-        return self._matched(acceptance, census.rows * _uniform_rate(sample, acceptance), model)
+        expected = census.rows * _uniform_rate(sample, acceptance)
+        replayed = self._matched(acceptance, expected, model)
+        if acceptance * heaviest <= census.least_chance * (1 + 1e-6):
+            return replayed
+        return replace(replayed, lost=max(1 - expected / (acceptance * census.weight), 0.0))
 
     def _matched(self, acceptance: float, expected: float, model: RewardModel | None) -> Replayed:
         """The horizon is set beforehand, since algorithms tune to it. If a run falls short, all start again."""

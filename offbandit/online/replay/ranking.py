@@ -26,7 +26,7 @@ class Ranking:
     outcome: Outcome
     method: str
     confidence: float
-    bias: dict[str, float]  # the most that smoothing over a cell can move each algorithm's value
+    bias: dict[str, float]  # the allowance for smoothing over a cell, and for the rounds that `dr` loses
     decisive: bool  # nothing stands in the way of a verdict
     measured: bool  # the intervals mean what they say
 

@@ -83,7 +83,9 @@ def replay(log: Log, request: Request) -> Findings:
         outcome=log.reward,
         method=method.name,
         confidence=request.confidence,
-        bias={name: _smoothing_bias(algorithm, arena) for name, algorithm in algorithms.items()},
+        bias={
+            name: _smoothing_bias(algorithm, arena) + (replayed.lost or 0.0) for name, algorithm in algorithms.items()
+        },
         decisive=not obstacles,
         measured=not (faults or unsupported),
     )
