@@ -14,17 +14,22 @@ np.empty(30 << 20, dtype=np.uint8)
 
 
 def distinct(keys: Ints) -> tuple[Ints, Ints]:
-    """The distinct keys in order, and each key's place among them. Linear in time when keys lie close together."""
+    """The distinct keys in order, and each key's place among them."""
+    return counted_distinct(keys)[:2]
+
+
+def counted_distinct(keys: Ints) -> tuple[Ints, Ints, Ints]:
+    """The same, with each one's count. Linear in time when the keys lie close together."""
     least, most = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
     if most - least > 4 * len(keys) + 1024:
-        return np.unique(keys, return_inverse=True)
+        return np.unique(keys, return_inverse=True, return_counts=True)
     offsets = keys - least if least else keys
-    present = np.flatnonzero(np.bincount(offsets))
+    present = np.flatnonzero(counts := np.bincount(offsets))
     if len(present) == most - least + 1:
-        return present + least, offsets
+        return present + least, offsets, counts
     place = np.empty(most - least + 1, dtype=np.int64)
     place[present] = np.arange(len(present))
-    return present + least, place.take(offsets)
+    return present + least, place.take(offsets), counts[present]
 
 
 def total_by(group: Ints, values: Floats | Bools | None, groups: int) -> Floats:

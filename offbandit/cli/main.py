@@ -1,6 +1,7 @@
 """The group of commands, and the exit codes."""
 
 import errno
+import gc
 import os
 import sys
 import traceback
@@ -45,6 +46,7 @@ def run() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     if (code := execute(sys.argv[1:])) < BAD_INPUT:
+        gc.freeze()  # nothing is left to collect that the end of the process will not free
         sys.exit(code)
     # End now, without waiting for the threads that are still at work.
     if spool := sys.modules.get("offbandit.logs.sources.spool"):

@@ -1,28 +1,30 @@
 """Reward models q(context, action), cross-fitted so that no row is predicted by a model that saw it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from offbandit.arrays import Floats, Ints, total_by
+from offbandit.arrays import Floats, Ints
 from offbandit.engine import Threads, one_thread
 from offbandit.errors import InputError, users_code
+from offbandit.estimation.boosting import fit_boosting
+from offbandit.estimation.examples import Examples, Predictor, Regression
 from offbandit.logs.actions import UNKNOWN
 from offbandit.logs.batch import Batch
 from offbandit.logs.columns import numbers
-from offbandit.logs.features import MOST_LEVELS, Encoder
+from offbandit.logs.features import Encoder
 from offbandit.logs.log import Log
-from offbandit.policies.choice import Picks, Predict
+from offbandit.policies.choice import Predict
 from offbandit.policies.custom import load_object, named_frame
 
 TRAINING_ROWS = 200_000  # over both folds
 MODELS = "boosting, linear, forest, mean, columns:PREFIX, python:MODULE:OBJECT or pickle:FILE"
 _LEAST_ROWS = 5  # for an action to get a model of its own
 
-Regression = Callable[[Any, Ints], Floats]  # from inputs and an action for each row to the expected reward
-Read = Callable[[Batch], Any]  # from a batch to those inputs
+Read = Callable[[Batch], Any]  # from a batch to a model's inputs
 
 
 @dataclass(frozen=True)
@@ -35,23 +37,33 @@ class RewardModel:
 
     def on(self, batch: Batch) -> Predict:
         """Predictions for this batch, each made only when it is first asked for."""
-        inputs, fold = self.read(batch), batch.fold(self.seed) % len(self.folds)
+        parts = list(self._by_fold(batch))
         known = np.full((len(batch.actions) + 1, len(batch)), np.nan)
         known[UNKNOWN] = 0.0
 
         def predict(action: Ints) -> Floats:
             values: Floats = known[action, np.arange(len(batch))]
-            for number, regression in enumerate(self.folds):
-                if len(rows := np.flatnonzero(np.isnan(values) & (fold == number))):
-                    known[action[rows], rows] = values[rows] = regression(inputs[rows], action[rows])
+            for members, predictor in parts:
+                if len(places := np.flatnonzero(np.isnan(values[members]))):
+                    rows = members[places]
+                    known[action[rows], rows] = values[rows] = predictor(places, action[rows])
             return values
 
         return predict
 
     def table(self, batch: Batch) -> Floats:
         """(rows, actions)"""
-        predict = self.on(batch)
-        return np.column_stack([predict(np.full(len(batch), action)) for action in range(len(batch.actions))])
+        actions = len(batch.actions)
+        table = np.empty((len(batch), actions))
+        for members, predictor in self._by_fold(batch):
+            table[members] = predictor(*np.divmod(np.arange(len(members) * actions), actions)).reshape(-1, actions)
+        return table
+
+    def _by_fold(self, batch: Batch) -> Iterator[tuple[Ints, Predictor]]:
+        inputs, fold = self.read(batch), batch.fold(self.seed) % len(self.folds)
+        for number, regression in enumerate(self.folds):
+            if len(members := np.flatnonzero(fold == number)):
+                yield members, regression(inputs[members])
 
 
 def model_columns(log: Log) -> tuple[str, ...]:
@@ -77,23 +89,6 @@ def fit_reward_model(log: Log, sample: Batch, metric: str, seed: int = 0) -> Rew
     return RewardModel(name, log.roles.context, read, tuple(Threads().map(without, (0, 1))), seed)
 
 
-@dataclass(frozen=True)
-class Examples:
-    inputs: Any
-    action: Ints
-    reward: Floats
-    weight: Floats | None
-    actions: int
-
-    def action_means(self, prior_rows: float = 0.0) -> Floats:
-        """An action with no rows gets the mean of all."""
-        weight = np.ones(len(self.action)) if self.weight is None else self.weight / self.weight.mean()
-        overall = np.average(self.reward, weights=weight)
-        count = total_by(self.action, weight, self.actions) + prior_rows
-        surplus = total_by(self.action, weight * (self.reward - overall), self.actions)
-        return np.asarray(overall + surplus / np.where(count > 0, count, 1))
-
-
 def _recipe(spec: Any, log: Log, sample: Batch, seed: int) -> tuple[Read, Callable[[Examples], Regression]]:
     if isinstance(spec, str) and spec.startswith(("python:", "pickle:")):
         spec = load_object(spec)
@@ -107,7 +102,7 @@ def _recipe(spec: Any, log: Log, sample: Batch, seed: int) -> tuple[Read, Callab
     context = log.roles.context
     encoder = Encoder.fit(sample.frame, context, log.roles.categories)
     if spec == "boosting":
-        return lambda batch: encoder.codes(batch.frame), lambda rows: _boosting(rows, encoder.is_category, seed)
+        return lambda batch: encoder.codes(batch.frame), lambda rows: fit_boosting(rows, encoder.is_category, seed)
     model = _ready_made(spec, seed) if isinstance(spec, str) else spec
     if picks_columns(model):
         return lambda batch: batch.frame.select(context), lambda rows: _per_action(model, rows, named_frame)
@@ -130,42 +125,7 @@ def fit_weighted(model: Any, inputs: Any, target: Any, weight: Floats | None) ->
 
 def _means(rows: Examples) -> Regression:
     means = rows.action_means()
-    return lambda _, action: means[action]
-
-
-def _boosting(rows: Examples, is_category: list[bool], seed: int) -> Regression:
-    """One model of what is left after each action's mean. The action is a category, and its mean a feature."""
-    from sklearn.ensemble import HistGradientBoostingRegressor
-
-    means, present = rows.action_means(prior_rows=2.0), ~np.isnan(rows.inputs).all(axis=0)
-    rank = np.argsort(np.argsort(-np.bincount(rows.action, minlength=rows.actions), kind="stable"))
-    about_action = np.column_stack([np.minimum(rank, MOST_LEVELS), means])
-    low, high, count = rows.reward.min(), rows.reward.max(), len(rows.action)
-
-    def joined(codes: Floats, action: Ints) -> Floats:
-        return np.hstack([codes[:, present], about_action[action]])
-
-    model = HistGradientBoostingRegressor(
-        max_iter=50,
-        learning_rate=0.2 if count >= 20_000 else 0.1,
-        max_leaf_nodes=int(np.clip(count // 200, 4, 31)),
-        min_samples_leaf=int(np.clip(count // 500, 20, 200)),
-        l2_regularization=10.0,
-        categorical_features=[*np.array(is_category)[present], True, False],
-        early_stopping=count >= 200,
-        validation_fraction=0.15,
-        n_iter_no_change=5,
-        tol=0.0,
-        random_state=seed,
-    )
-    with one_thread():
-        model.fit(joined(rows.inputs, rows.action), rows.reward - means[rows.action], sample_weight=rows.weight)
-
-    def predict(codes: Floats, action: Ints) -> Floats:
-        with one_thread():
-            return np.asarray(np.clip(means[action] + model.predict(joined(codes, action)), low, high))
-
-    return predict
+    return lambda inputs: lambda rows, action: means[action]
 
 
 def _ready_made(name: str, seed: int) -> Any:
@@ -205,14 +165,13 @@ def _per_action(template: Any, rows: Examples, prepare: Callable[[Any], Any]) ->
     shared = None if common.all() else fitted(np.arange(len(rows.action)))
     models = [fitted(np.flatnonzero(rows.action == code)) if own else shared for code, own in enumerate(common)]
 
-    def predict(inputs: Any, action: Ints) -> Floats:
-        values = np.empty(len(action))
-        for code in np.unique(action):
-            chosen = np.flatnonzero(action == code)
-            values[chosen] = expected(models[code], inputs[chosen])
+    def predict(inputs: Any, places: Ints, action: Ints) -> Floats:
+        values, order = np.empty(len(action)), np.argsort(action, kind="stable")
+        for chosen in np.split(order, np.flatnonzero(np.diff(action[order])) + 1):
+            values[chosen] = expected(models[action[chosen[0]]], inputs[places[chosen]])
         return values
 
-    return predict
+    return lambda inputs: partial(predict, inputs)
 
 
 def _given_columns(log: Log) -> dict[str, str]:
@@ -237,7 +196,7 @@ def _given_model(log: Log, given: dict[str, str], metric: str) -> RewardModel:
             raise InputError(f"--model {name} has a missing or infinite prediction. Fill it in.")
         return table
 
-    return RewardModel(name, columns, read, (lambda table, action: Picks(action).average(table),), 0)
+    return RewardModel(name, columns, read, (lambda table: lambda rows, action: table[rows, action],), 0)
 
 
 def _nothing(batch: Batch) -> Floats:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offbandit.arrays import Bools, Floats, Ints, distinct, total_by
+from offbandit.arrays import Bools, Floats, Ints, counted_distinct, total_by
 
 LEVELS = 256
 BINS = LEVELS * LEVELS
@@ -63,17 +63,22 @@ class Summary:
         cls, columns: Sequence[Floats], bins: Ints, group: Ints | None = None, counts: Floats | None = None
     ) -> "Summary":
         """From a column for each dimension, and each observation's bin and group."""
-        key, index = distinct(bins)
+        key, index, members = counted_distinct(bins)
         if group is not None:
-            pair, index = distinct(group * len(key) + index)
+            pair, index, members = counted_distinct(group * len(key) + index)
             key = pair // len(key) * BINS + key[pair % len(key)]
-        count = total_by(index, counts, len(key))
-        # Measuring from a member of the bin avoids cancellation, and shows at once when a column needs no more work.
+        count = members.astype(np.float64) if counts is None else total_by(index, counts, len(key))
+        # Measuring from a member of the bin avoids cancellation, and shows which columns and rows need no more work.
         member = np.empty(len(key), dtype=np.int64)
         member[index] = np.arange(len(index))
         anchor = np.column_stack([column[member] for column in columns])
         offsets = {j: column - anchor[:, j].take(index) for j, column in enumerate(columns)}
-        offsets = {j: offset for j, offset in offsets.items() if offset.any()}
+        moved = {j: differs for j, offset in offsets.items() if (differs := offset != 0).any()}
+        offsets = {j: offsets[j] for j in moved}
+        if moved and 2 * np.count_nonzero(some := np.logical_or.reduce(list(moved.values()))) < len(index):
+            rows = np.flatnonzero(some)
+            index, counts = index[rows], None if counts is None else counts[rows]
+            offsets = {j: offset[rows] for j, offset in offsets.items()}
         weighted = offsets if counts is None else {j: offset * counts for j, offset in offsets.items()}
         shift, scatter = np.zeros_like(anchor), np.zeros((*anchor.shape, len(columns)))
         for j, offset in weighted.items():

@@ -46,6 +46,10 @@ class Actions:
 
     def encode(self, values: pl.Series) -> tuple[Ints, list[Any]]:
         """Each value's place, and the values that are not in this set."""
+        if self._are_places and values.dtype == pl.Int64 and not values.null_count():
+            places = values.to_numpy()
+            if places.view(np.uint64).max(initial=0) < len(self):
+                return places, []
         labels, index = factorise(values)
         codes = [self.code(label) for label in labels]
         strangers = [label for label, code in zip(labels, codes, strict=True) if code == UNKNOWN]
@@ -53,6 +57,10 @@ class Actions:
 
     def decode(self, codes: Ints) -> pl.Series:
         return pl.Series("action", self.labels, strict=False).gather(codes)
+
+    @cached_property
+    def _are_places(self) -> bool:
+        return self.labels == tuple(range(len(self)))
 
     @cached_property
     def _by_text(self) -> dict[str, int]:

@@ -125,7 +125,8 @@ class Boundary:
 
     def _actions_of(self, logged: pl.Series, offers: pl.Series | None) -> Actions:
         offered = [] if offers is None else offers.explode().drop_nulls().unique(maintain_order=True).to_list()
-        return Actions.of(factorise(logged.filter(~missing(logged)))[0], [*offered, *self.declared])
+        seen = [label for label in factorise(logged)[0] if label is not None and label == label]
+        return Actions.of(seen, [*offered, *self.declared])
 
     def _outcome(self, column: pl.Series, inspection: Inspection, is_reward: bool) -> Floats:
         values = _finite(column, inspection, self.roles.missing_reward, FILL)

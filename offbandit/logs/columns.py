@@ -48,4 +48,4 @@ def numbers(values: pl.Series) -> Floats:
         values = values.cast(pl.String).str.strip_chars().str.to_lowercase().replace({"true": "1", "false": "0"})
     elif not (values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null)):
         raise InputError(f"Column {values.name!r} holds {values.dtype}, where numbers are needed. Name another.")
-    return values.cast(pl.Float64, strict=False).to_numpy()
+    return (values if values.dtype == pl.Float64 else values.cast(pl.Float64, strict=False)).to_numpy()

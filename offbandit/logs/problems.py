@@ -60,8 +60,9 @@ def pool(problems: Iterable[Problem]) -> tuple[Problem, ...]:
 
 
 def missing(values: pl.Series) -> Bools:
-    absent = values.is_nan().fill_null(True) if values.dtype.is_float() else values.is_null()
-    return absent.to_numpy() if absent.any() else np.zeros(len(values), dtype=bool)
+    if values.dtype.is_float():
+        return np.isnan(values.to_numpy())
+    return values.is_null().to_numpy() if values.null_count() else np.zeros(len(values), dtype=bool)
 
 
 def _shown(value: object) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import Floats, distinct, largest_by, total_by
+from offbandit.arrays import Floats, counted_distinct, distinct, largest_by, total_by
 from offbandit.logs.actions import Actions
 from offbandit.logs.batch import Batch
 from offbandit.logs.problems import Inspection, Problem, pool
@@ -112,16 +112,22 @@ def pooled_propensities(tables: tuple[pl.DataFrame, ...]) -> pl.DataFrame:
 def _tabulate(batch: Batch, names: list[str]) -> pl.DataFrame:
     """For each action and narrow bin of the propensity p: the rows' weight, Σp, Σ1/p, and the least and most p."""
     p, weight = batch.propensity, batch.sample_weight
-    keys, index = distinct(batch.action << _BIN_BITS | p.view(np.int64) >> 51)
-    terms = {"weight": weight, "total": p, "inverse": 1 / p}
-    terms = terms if weight is None else {"weight": weight, "total": weight * p, "inverse": weight / p}
-    return _table(names, keys, index, {name: total_by(index, term, len(keys)) for name, term in terms.items()}, p, p)
+    keys, index, rows = counted_distinct(batch.action << _BIN_BITS | p.view(np.int64) >> 51)
+    terms = (
+        {"total": p, "inverse": 1 / p}
+        if weight is None
+        else {"weight": weight, "total": weight * p, "inverse": weight / p}
+    )
+    sums = {"weight": rows.astype(np.float64)} | {
+        name: total_by(index, term, len(keys)) for name, term in terms.items()
+    }
+    return _table(names, keys, index, sums, p, p)
 
 
 def _table(names: list[str], keys: Any, index: Any, sums: dict[str, Floats], least: Any, most: Any) -> pl.DataFrame:
     action, bin_ = np.divmod(keys, 1 << _BIN_BITS)
     ends = {"least": -largest_by(index, -least, len(keys)), "most": largest_by(index, most, len(keys))}
-    return pl.DataFrame({"action": pl.Series(names).gather(action), "bin": bin_} | sums | ends)
+    return pl.DataFrame({"action": [names[code] for code in action.tolist()], "bin": bin_} | sums | ends)
 
 
 def _offered(batch: Batch, names: list[str]) -> dict[str, Any]:
