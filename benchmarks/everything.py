@@ -75,9 +75,7 @@ def with_roles(log):
 
 
 def worded(log):
-    return log.with_columns(
-        "item number " + pl.col(name).cast(pl.String).alias(name) for name in ("action", "proposed")
-    )
+    return log.with_columns(pl.format("item number {}", name).alias(name) for name in ("action", "proposed"))
 
 
 def categorised(log):
@@ -186,7 +184,7 @@ def cases():
         "table:by=segment",
         "finite",
         "tree:depth=2",
-        "tree:depth=3",
+        "tree:depth=3,bins=8",
         "linear",
         "forest",
         "boosting",

@@ -117,6 +117,8 @@ def _fitted(frame: pl.DataFrame, feature: Feature, levels: int) -> Feature:
         return replace(feature, levels=tuple(commonest.sort()))
     values = feature.values(frame)
     present = values[~np.isnan(values)]
+    if np.abs(present).max(initial=0) > 1e150:
+        raise InputError(f"Feature {feature.name!r} has values beyond 1e150, whose squares overflow. Rescale it.")
     centre, spread = (float(present.mean()), float(present.std())) if len(present) else (0.0, 0.0)
     return replace(feature, centre=centre, spread=spread or 1.0, gaps=len(present) < len(values))
 

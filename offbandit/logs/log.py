@@ -13,7 +13,7 @@ import polars as pl
 
 from offbandit.arrays import Bools, Ints
 from offbandit.engine import Engine
-from offbandit.errors import InputError, listing
+from offbandit.errors import InputError
 from offbandit.findings import Notice
 from offbandit.logs import propensity, regroup
 from offbandit.logs.actions import Actions, Cells
@@ -22,7 +22,7 @@ from offbandit.logs.boundary import Boundary
 from offbandit.logs.hashing import uniform
 from offbandit.logs.outcomes import Outcome
 from offbandit.logs.profile import Profile
-from offbandit.logs.roles import DERIVED_PROPENSITIES, Roles, unique
+from offbandit.logs.roles import DERIVED_PROPENSITIES, Roles, no_features, unique
 from offbandit.logs.sources.table import Source, Table
 from offbandit.logs.survey import Survey
 
@@ -76,10 +76,7 @@ class Log:
 
     def require_features(self, needer: str) -> None:
         if not self.roles.features:
-            raise InputError(
-                f"{needer} needs the context. Name it with --features, choosing only columns known before the action. "
-                f"Candidates: {listing(self.roles.candidates(self.columns), 30) or 'none'}."
-            )
+            raise no_features(needer, self.roles.candidates(self.columns))
 
     def table(self, columns: Iterable[str] = ()) -> Table:
         """The raw table, holding at least these columns. Ask for all at once, and text is parsed only once."""

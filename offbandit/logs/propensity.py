@@ -19,6 +19,7 @@ TRAINING_ROWS = 100_000
 MOST_ESTIMATED_ACTIONS = 100
 LEAST_ESTIMATE = 1e-3
 DETERMINISTIC_ACCURACY = 0.98
+_ENOUGH_ROWS = 10_000
 
 
 def derived(
@@ -87,13 +88,14 @@ class PropensityModel:
 
 
 def _calibrated(rows: Batch, encoder: Encoder) -> Callable[[Floats], Floats]:
-    """softmax(Σ tᵢ ln pᵢ) over three models, with the t that fit held-back rows best; the models then see all rows."""
+    """softmax(Σ tᵢ ln pᵢ) over three models, with the t that fit held-back rows best. Scarce rows then all train."""
     from scipy.optimize import minimize
     from scipy.special import log_softmax
 
     codes, held = encoder.codes(rows.frame), rows.draw(0, "calibration") < 0.3
     checks = rows.take(held)
-    logs = _log_probabilities(rows.take(~held), encoder)(codes[held])
+    first = _log_probabilities(rows.take(~held), encoder)
+    logs = first(codes[held], np.ones(3))
     closed = 0.0 if checks.available is None else np.where(checks.available, 0.0, -50.0)
 
     def loss(blend: Floats) -> float:
@@ -101,12 +103,12 @@ def _calibrated(rows: Batch, encoder: Encoder) -> Callable[[Floats], Floats]:
         return float(-np.average(fitted, weights=checks.sample_weight))
 
     blend = minimize(loss, np.full(3, 1 / 3), bounds=[(-2, 2), (0, 4), (0, 4)]).x
-    final = _log_probabilities(rows, encoder)
-    return lambda codes: np.exp(np.maximum(log_softmax(final(codes) @ blend, axis=1), -50.0))
+    final = first if len(rows) >= _ENOUGH_ROWS else _log_probabilities(rows, encoder)
+    return lambda codes: np.exp(np.maximum(log_softmax(final(codes, blend) @ blend, axis=1), -50.0))
 
 
-def _log_probabilities(rows: Batch, encoder: Encoder) -> Callable[[Floats], Floats]:
-    """A function from codes to (rows, actions, models): the shares, a logistic model and boosting."""
+def _log_probabilities(rows: Batch, encoder: Encoder) -> Callable[[Floats, Floats], Floats]:
+    """From codes to (rows, actions, models): the shares, a logistic model and boosting, if the blend has any of it."""
     from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.linear_model import LogisticRegression
 
@@ -115,7 +117,8 @@ def _log_probabilities(rows: Batch, encoder: Encoder) -> Callable[[Floats], Floa
     counts = np.bincount(rows.action, rows.sample_weight, len(rows.actions)) + 0.5
     log_shares = np.log(counts / counts.sum())
     boosting = HistGradientBoostingClassifier(
-        max_iter=60,
+        max_iter=(rounds := int(np.clip(150 // len(rows.actions), 10, 60))),  # a round grows a tree for each action
+        learning_rate=min(6 / rounds, 0.3),
         max_depth=3,
         min_samples_leaf=20,
         l2_regularization=5.0,
@@ -132,11 +135,12 @@ def _log_probabilities(rows: Batch, encoder: Encoder) -> Callable[[Floats], Floa
         for model, read in readers:
             model.fit(read(codes), rows.action, sample_weight=rows.sample_weight)
 
-    def predict(codes: Floats) -> Floats:
+    def predict(codes: Floats, blend: Floats) -> Floats:
         logs = np.tile(log_shares[:, None], (len(codes), 1, 3))
         with one_thread():
             for place, (model, read) in enumerate(readers, start=1):
-                logs[:, model.classes_, place] = np.log(model.predict_proba(read(codes)) + 1e-9)
+                if blend[place]:
+                    logs[:, model.classes_, place] = np.log(model.predict_proba(read(codes)) + 1e-9)
         return logs
 
     return predict

@@ -212,6 +212,13 @@ class Roles:
         return replace(self, features=features, categorical=categorical)
 
 
+def no_features(needer: str, candidates: Iterable[str]) -> InputError:
+    return InputError(
+        f"{needer} needs the context. Name it with --features, choosing only columns known before the action. "
+        f"Candidates: {listing(candidates, 30) or 'none'}."
+    )
+
+
 def option(role: str) -> str:
     return "--metric" if role == "metrics" else "--" + role.replace("_", "-")
 

@@ -86,8 +86,10 @@ def parse_class(spec: Any, scope: Scope, policies: Members | None = None) -> Pol
     match name:
         case "table":
             return Tables(spec, scope, scope.features)
-        case "forest" | "boosting":
-            return estimators.Classifiers(spec, scope, getattr(estimators, name)(**settings))
+        case "forest":
+            return estimators.Forests(spec, scope, estimators.forest(**settings))
+        case "boosting":
+            return estimators.Classifiers(spec, scope, estimators.boosting(**settings))
     kinds: dict[str, Any] = {"tree": Trees, "linear": Linears, "regression": Regression}
     found: PolicyClass = kinds[name](spec, scope, **settings)
     return found

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from offbandit.arrays import Bools, Floats
-from offbandit.errors import InputError, listing
+from offbandit.errors import InputError
 from offbandit.findings import Notice, Record
 from offbandit.learning.rows import Rows, Scored
 from offbandit.logs.batch import Batch
 from offbandit.logs.log import Log
+from offbandit.logs.roles import no_features
 from offbandit.policies.base import Policy
 from offbandit.policies.partitions import Tree
 
@@ -30,10 +31,7 @@ class Scope:
 
     def require_features(self, needer: str) -> None:
         if not self.features:
-            raise InputError(
-                f"{needer} needs the context. Name it with --features, choosing only columns known before the action. "
-                f"Candidates: {listing(self.candidates, 30) or 'none'}."
-            )
+            raise no_features(needer, self.candidates)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from offbandit.arrays import Floats, Ints
-from offbandit.engine import Threads, one_thread
+from offbandit.engine import CORES, Threads, one_thread
 from offbandit.errors import InputError, users_code
 from offbandit.estimation.models import fit_weighted, picks_columns
 from offbandit.learning.classes.modelled import Modelled, gains
@@ -17,10 +17,11 @@ from offbandit.policies.argmax import Model, input_width, model_inputs
 from offbandit.policies.custom import named_frame
 from offbandit.policies.models import Beside
 
-_MOST_EXAMPLES = 500_000
+_MOST_EXAMPLES = 50_000  # or as many as there are rows
 _MOST_VALUES = 1 << 26  # examples times inputs
 _LEAST_ROWS = 5  # for an action to get a regressor
 _MOST_LEAVES = 2_000  # in a tree of the ready-made forest, which keeps its file small
+_MOST_TREE_EXAMPLES = 15_000
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,14 @@ class Estimators(Modelled):
                 f"{STORABLE}. Choose one of those, or leave out -o and use the policy from Python."
             )
 
-    def fitted(self, rows: Scored, encoder: Encoder, row: Ints, target: Any, weight: Floats | None) -> Any:
-        """A copy of the model. If it takes no weights, the examples are drawn in proportion to them."""
+    def blank(self, examples: int) -> Any:
         from sklearn.base import clone
 
-        model, seed = clone(self.template), self.scope.seed % 2**32
+        return clone(self.template)
+
+    def fitted(self, rows: Scored, encoder: Encoder, row: Ints, target: Any, weight: Floats | None) -> Any:
+        """A copy of the model. If it takes no weights, the examples are drawn in proportion to them."""
+        model, seed = self.blank(len(row)), self.scope.seed % 2**32
         model.set_params(**{k: seed for k, v in model.get_params().items() if k.endswith("random_state") and v is None})
         if weight is not None and not _takes_weights(model):
             drawn = _drawn(weight * min(len(row), len(rows)) / weight.sum(), seed)
@@ -68,6 +72,14 @@ class Classifiers(Estimators):
             return None
         model = self.fitted(rows, encoder, row, label, weight)
         return exported(model), outputs[np.asarray(model.classes_, dtype=np.int64)]
+
+
+@dataclass(frozen=True)
+class Forests(Classifiers):
+    """The ready-made forest. Each tree draws a bounded number of examples, and between them they see all."""
+
+    def blank(self, examples: int) -> Any:
+        return super().blank(examples).set_params(max_samples=min(examples, _MOST_TREE_EXAMPLES), n_jobs=CORES)
 
 
 @dataclass(frozen=True)

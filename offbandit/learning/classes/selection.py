@@ -20,7 +20,7 @@ from offbandit.policies.argmax import input_width
 # A finite class, whose rules can be read and checked, ties if it is behind the best by no more than either of these.
 TIE_ERRORS = 0.5  # standard errors of the paired difference
 TIE_SHARE = 0.02  # of the best's lead over the simplest
-_AUTO_STEPS = 1e10  # the most for a tree's search
+_AUTO_STEPS = 3e8, 5e3  # the most for a tree's search, outright and for each row: about what the models cost
 _ROWS_IN_A_CELL = 10  # the fewest on average, for each action, at which a table is worth trying
 
 
@@ -84,7 +84,8 @@ def _suits(candidate: PolicyClass, batch: Batch) -> bool:
         return candidate.cells(batch) * actions * _ROWS_IN_A_CELL <= len(batch)
     if isinstance(candidate, Trees):
         grid = candidate.grid(batch)
-        return candidate.fits(grid, actions) and search_steps(grid, actions, candidate.depth, len(batch)) <= _AUTO_STEPS
+        steps = search_steps(grid, actions, candidate.depth, len(batch))
+        return candidate.fits(grid, actions) and steps <= _AUTO_STEPS[0] + _AUTO_STEPS[1] * len(batch)
     return not isinstance(candidate, Modelled) or input_width(candidate.encoder(batch)) <= MOST_INPUTS
 
 
