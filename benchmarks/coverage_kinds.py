@@ -76,13 +76,22 @@ def several_loggers(rng):
     return played(rng, x, loggers[era, x], WORLD.mean[x]), {"policy": "column:mine"}, truth
 
 
-def users(rng, declared=True):
+def moody_users(rng, declared=True):
+    """Each row draws its own action, uniformly, but some users click far more than others."""
+    user = rng.permutation(np.repeat(np.arange(100), 100))
+    x, mood = rng.integers(0, len(WORLD.mean), len(user)), rng.choice([0.05, 0.95], 100)
+    frame = played(rng, x, np.full((len(x), 3), 1 / 3), mood[user, None] * WORLD.mean[x]).with_columns(user=user)
+    truth = {"value": TRUTH["value"] / 2, "lift": (TRUTH["value"] - WORLD.mean.mean()) / 2}
+    return frame, {"policy": "column:mine", "unit": "user" if declared else None}, truth
+
+
+def users(rng):
     """Users of unequal activity each keep one action, and one mood, for all their rows."""
     sizes, x = rng.geometric(1 / 15, 300), rng.integers(0, len(WORLD.mean), 300)
     user = rng.permutation(np.repeat(np.arange(300), sizes))
     frame, mood = played(rng, x, WORLD.logger[x], WORLD.mean[x])[user], rng.choice([0.2, 1.8], 300)
     reward = rng.random(len(user)) < mood[user] * WORLD.mean[x[user], frame["action"]] / 2
-    options = {"policy": "column:mine", "unit": "user" if declared else None}
+    options = {"policy": "column:mine", "unit": "user"}
     return frame.with_columns(user=user, reward=reward), options, {key: value / 2 for key, value in TRUTH.items()}
 
 
@@ -120,8 +129,9 @@ KINDS = {
     "slots": slots,
     "downsampled rows": downsampled,
     "several loggers": several_loggers,
-    "users": users,
-    "users, with --unit ignored": partial(users, declared=False),
+    "users who keep one action": users,
+    "moody users": moody_users,
+    "moody users, with --unit ignored": partial(moody_users, declared=False),
     "shares": shares,
     "estimated propensities, smooth logger": partial(estimated, smooth=True),
     "estimated propensities, logger of rules": partial(estimated, smooth=False),

@@ -27,11 +27,14 @@ class Engine(Protocol):
     def map(self, work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]: ...
 
 
+@dataclass(frozen=True)
 class Threads:
     """numpy, polars, pyarrow and compiled loops release the interpreter's lock, so threads use every core."""
 
+    spare: int = 0  # further threads, for work that often waits for the lock
+
     def map(self, work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
-        pool = ThreadPoolExecutor(CORES)
+        pool = ThreadPoolExecutor(CORES + self.spare)
         try:
             yield from _in_order((pool.submit(work, item) for item in items), ahead=2 * CORES)
         finally:

@@ -53,6 +53,28 @@ def test_a_cluster_gives_the_same_figures(client, path, options):
     assert tasks_run(client) >= before + 6
 
 
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        (ob.check, {}),
+        (ob.learn, {"classes": "table:by=country", "features": "country", "objective": "ips", "max_rows": 20_000}),
+        (ob.replay, {"algorithms": "ucb1", "seeds": 2}),
+    ],
+)
+def test_the_other_commands_on_a_cluster(client, path, command, options):
+    before = tasks_run(client)
+    assert command(path, scheduler=client, **options).to_json() == command(path, **options).to_json()
+    assert tasks_run(client) >= before + 6
+
+
+def test_simulated_seeds_on_a_cluster(client):
+    before, options = tasks_run(client), {"algorithms": "ucb1", "rounds": 2000, "seeds": 4}
+    assert (
+        ob.simulate("contexts", scheduler=client, **options).to_json() == ob.simulate("contexts", **options).to_json()
+    )
+    assert tasks_run(client) > before
+
+
 def test_from_the_command_line(cli, client, path):
     here, there = (
         cli("evaluate", path, "--format", "csv", *more) for more in ([], ["--scheduler", client.scheduler.address])

@@ -35,7 +35,8 @@ def weight_histogram(comparisons: list[Comparison], names: list[str]) -> list[Re
 
 def agreement(comparisons: list[Comparison], names: list[str]) -> list[Record]:
     """Each policy's value of the reward by the estimators asked for, and by the two that come free with any."""
-    metric, values = comparisons[0].bounds.scale, {}
+    metric = comparisons[0].bounds.scale
+    values: dict[tuple[str, str], float | None] = {}
     for comparison in comparisons:
         if comparison.segment is None and comparison.bounds.scale is metric and comparison.name in names:
             free = [replace(comparison.policy, estimator=ESTIMATORS[name]) for name in ("snips", "ips")]

@@ -61,7 +61,7 @@ def pool(problems: Iterable[Problem]) -> tuple[Problem, ...]:
 
 def missing(values: pl.Series) -> Bools:
     if values.dtype.is_float():
-        return np.isnan(values.to_numpy())
+        return np.asarray(np.isnan(values.to_numpy()))
     return values.is_null().to_numpy() if values.null_count() else np.zeros(len(values), dtype=bool)
 
 

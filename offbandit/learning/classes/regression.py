@@ -26,6 +26,7 @@ _MOST_WHITENED_INPUTS = 200
 _SHARPNESS = (0.25, 1.0, 4.0)  # of a bump, against the mean squared distance between rows
 _TUNING_ROWS, _TUNING_CENTRES = 15_000, 150
 _FOLDS = 5
+_MOST_TRIED = 32  # inputs at a split
 _MOST_LEAVES = 3_000  # about, in one tree for every action
 
 
@@ -118,6 +119,7 @@ def _piecewise(groups: list[Group], trees: int, min_leaf: int, rng: np.random.Ge
     from sklearn.tree import ExtraTreeRegressor
 
     rounds = max(min(trees, 20 * trees // len(groups)) // _FOLDS, 1)
+    tried = min(max(groups[0].inputs.shape[1] // 2, 1), _MOST_TRIED)
     seeds = rng.integers(2**31, size=len(groups))
 
     def grown(place: int) -> tuple[list[Nodes], Floats]:
@@ -125,7 +127,7 @@ def _piecewise(groups: list[Group], trees: int, min_leaf: int, rng: np.random.Ge
         fold, left_out = np.arange(len(group.target)) % _FOLDS, np.zeros_like(group.target)
         for number in range(rounds * _FOLDS):
             out = (fold == number % _FOLDS) & (len(fold) > 1)
-            tree = ExtraTreeRegressor(min_samples_leaf=min_leaf, max_features=0.5, random_state=state)
+            tree = ExtraTreeRegressor(min_samples_leaf=min_leaf, max_features=tried, random_state=state)
             with config_context(skip_parameter_validation=True):
                 tree.fit(group.inputs, group.target, group.weight[:, 0] * ~out, check_input=False)
             left_out[out] += tree.tree_.value[tree.tree_.apply(group.inputs[out]), :, 0] / rounds

@@ -47,7 +47,7 @@ def write_report(
 def combined_charts(findings: Findings) -> Any:
     figures = [figure for section in _page(findings).sections for figure in section.figures]
     charts = [figure.chart.properties(title=printable(figure.title)) for figure in figures]
-    scales = dict.fromkeys(("color", "shape", "strokeDash"), "independent")
+    scales: Any = dict.fromkeys(("color", "shape", "strokeDash"), "independent")
     return themed(alt.concat(*charts, columns=2).resolve_scale(**scales))
 
 

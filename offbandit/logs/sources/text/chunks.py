@@ -17,7 +17,7 @@ from offbandit.logs.sources.dialect import Dialect
 from offbandit.logs.sources.files import File
 from offbandit.logs.sources.text.marks import NEWLINE, as_array
 
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 8 << 20
 LONGEST_RECORD = 16 << 20
 HEAD_LINES = 200
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
@@ -59,8 +59,8 @@ class TextFile:
         self.file, self.dialect = file, dialect
         self.first_line = 1
 
-    def cut(self, data: bytes) -> int:
-        """Where the last whole record ends, or 0."""
+    def cut(self, before: bytes, data: bytes) -> int:
+        """Where the last whole record in `data` ends, or 0. `before` is the start of its first record."""
         return data.rfind(b"\n") + 1
 
     def head(self) -> bytes:
@@ -83,11 +83,11 @@ class TextFile:
         """Each ends with a line end, except one that holds too long a record."""
         rest, skip = b"", self.start
         for block in self._blocks(CHUNK_BYTES):
-            data, skip = rest + block[skip:], max(skip - len(block), 0)
-            end = self.cut(data)
+            block, skip = block[skip:], max(skip - len(block), 0)
+            end = self.cut(rest, block)
             if end:
-                yield data[:end]
-            rest = data[end:]
+                yield b"".join([rest, memoryview(block)[:end]])
+            rest = block[end:] if end else rest + block
             if len(rest) > LONGEST_RECORD:
                 yield rest + b" "
                 return
@@ -146,7 +146,7 @@ def scan(files: Sequence[Text], parse: Callable[[Text, bytes], Output]) -> Itera
 
     current, number, total = None, 0, 0
     chunks = ((file, data) for file in files for data in file.chunks())
-    for text, lines, output in Threads().map(work, chunks):
+    for text, lines, output in Threads(spare=1).map(work, chunks):
         current, number = text, number if text is current else text.first_line
         if isinstance(output, LineError):
             raise output.placed(text.file, number)

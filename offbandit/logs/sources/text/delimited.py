@@ -64,12 +64,13 @@ class DelimitedFile(TabularFile):
         self._first_cells = Counter(row[0] for row in header.sample)
         self._decimals = set() if dialect.na or dialect.decimal == "," else _decimal_columns(header)
 
-    def cut(self, data: bytes) -> int:
+    def cut(self, before: bytes, data: bytes) -> int:
         """The last line end outside quotes."""
-        end = super().cut(data)
-        if self.dialect.no_quotes or b'"' not in data:
+        end, is_open = super().cut(before, data), before.count(b'"') % 2
+        if self.dialect.no_quotes or not (end and (is_open or b'"' in data)):
             return end
         quotes = marks.as_array(data)[:end] == QUOTE
+        quotes[0] ^= is_open
         if np.count_nonzero(quotes) % 2 == 0:
             return end
         ends = np.flatnonzero(marks.as_array(data)[:end] == NEWLINE)

@@ -17,10 +17,14 @@ class Reading(NamedTuple):
     read: Callable[[pl.Series], pl.Series]
 
 
+_TEXT = pl.col("text").str
+_RESPELLED = _TEXT.starts_with("+") | _TEXT.starts_with("-0") | (_TEXT.starts_with("0") & (_TEXT.len_bytes() > 1))
+
+
 def integers(values: pl.Series) -> pl.Series:
     """Only those that keep their spelling: not 007 or +7."""
     numbers = values.cast(pl.Int64, strict=False)
-    return _only(numbers, numbers.cast(pl.String) == values)
+    return _only(numbers, values.to_frame("text").select(~_RESPELLED).to_series())
 
 
 def _only(values: pl.Series, kept: pl.Series) -> pl.Series:

@@ -1,7 +1,7 @@
 """Decision Service JSON, as Vowpal Wabbit and Azure Personalizer write it.
 
 Most of a line is the list of actions on offer, which repeats from line to line. It is cut out before the JSON is
-parsed, and each distinct action is parsed once.
+parsed, and each distinct list and action is parsed once.
 """
 
 from collections import Counter
@@ -12,7 +12,7 @@ import polars as pl
 
 from offbandit.arrays import Ints
 from offbandit.logs.sources.text import jsontext, marks
-from offbandit.logs.sources.text.chunks import LineError, TextFile
+from offbandit.logs.sources.text.chunks import TextFile
 from offbandit.logs.sources.text.dates import dates
 from offbandit.logs.sources.text.jsontext import Nesting
 from offbandit.logs.sources.vw.events import UNLABELLED, Events, named, refuse
@@ -45,9 +45,10 @@ def parse_dsjson(text: TextFile, data: bytes) -> Events:
     interiors = _Spans(lists.starts + 1, lists.stops - 1)
     rest = marks.joined(marks.sliced(data, np.concatenate([[0], interiors.edges, [len(data)]])).gather_every(2))
     rows, skipped = _decisions(_fields(rest), _contexts(data, rest, nesting, interiors), nesting.ends.size)
-    offers = _offers(data, nesting, lists).join(rows.select(event="line"), "event", "semi", maintain_order="left")
-    offers = named(_with_tags(offers), text.dialect.action_id, features)
-    rows = _with_actions(rows, offers)
+    rows = rows.join(_lists(data, nesting, lists), on="line", how="left", maintain_order="left")
+    rows = rows.with_columns(like=pl.col("line").first().over("list")).drop("list")
+    offers = _offers(data, nesting, lists.where(rows.filter(line=pl.col("like"))["place"].drop_nulls().to_numpy()))
+    rows = _with_actions(rows, named(_with_tags(offers), text.dialect.action_id, features))
     events = rows.select(
         "line",
         "action",
@@ -79,7 +80,8 @@ def _fields(data: bytes) -> pl.DataFrame:
 
     texts = marks.lines_of(data)
     for key in ('"_label_cost"', '"_label_probability"'):
-        texts = texts.str.replace(f"(?i){key}", key)
+        if not texts.str.contains(key, literal=True).all():
+            texts = texts.str.replace(f"(?i){key}", key)
     lines = jsontext.objects(texts.set(texts.str.starts_with("["), ""))
     fields = jsontext.parsed(texts[lines], lines, read) if len(lines) else pl.DataFrame(schema=_FIELDS)
     # A cost of null or NaN is an invalid value, and not the lack of a label.
@@ -114,10 +116,13 @@ def _decisions(fields: pl.DataFrame, contexts: pl.DataFrame, lines: int) -> tupl
     return rows, +skipped
 
 
+def _lists(data: bytes, nesting: Nesting, lists: _Spans) -> pl.DataFrame:
+    found = pl.DataFrame({"line": nesting.ends.searchsorted(lists.starts), "list": lists.texts(data)})
+    refuse(found, pl.col("line").diff() == 0, 'has the key "_multi" twice. Correct it.')
+    return found.with_row_index("place")
+
+
 def _offers(data: bytes, nesting: Nesting, lists: _Spans) -> pl.DataFrame:
-    list_lines = nesting.ends.searchsorted(lists.starts)
-    if len(twice := np.flatnonzero(np.diff(list_lines) == 0)):
-        raise LineError(list_lines[twice[0]], 'has the key "_multi" twice. Correct it.')
     spans = _Spans(*nesting.spans(4))
     spans = spans.where(lists.edges.searchsorted(spans.starts) % 2 == 1)
     lines = nesting.ends.searchsorted(spans.starts)
@@ -137,8 +142,9 @@ def _with_tags(offers: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_actions(rows: pl.DataFrame, offers: pl.DataFrame) -> pl.DataFrame:
-    lists = offers.group_by("line").agg(available="label")
-    rows = rows.join(lists, on="line", how="left", maintain_order="left")
+    """`like` is the first line that has the same list of offers."""
+    lists = offers.group_by(like="line").agg(available="label")
+    rows = rows.join(lists, on="like", how="left", maintain_order="left")
     index = pl.col("_labelIndex")
     refuse(rows, pl.col("available").is_null(), "has a cost but no actions in c._multi.")
     refuse(rows, index.is_null(), "has a cost but no _labelIndex, the chosen action's place in c._multi.")

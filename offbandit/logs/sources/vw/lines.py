@@ -15,8 +15,9 @@ _WORD = r"[^ \t]+"
 
 
 class BlocksFile(TextFile):
-    def cut(self, data: bytes) -> int:
-        return found.end() if (found := _THROUGH_LAST_EMPTY_LINE.match(data)) else 0
+    def cut(self, before: bytes, data: bytes) -> int:
+        found = _THROUGH_LAST_EMPTY_LINE.match(before + data)
+        return max(found.end() - len(before), 0) if found else 0
 
 
 def parse_cb(text: TextFile, data: bytes) -> Events:
