@@ -11,9 +11,11 @@ from offbandit.arrays import Floats, Hashes
 def mix(keys: Hashes) -> Hashes:
     """Scramble 64-bit keys, with the SplitMix64 finaliser."""
     keys = keys + np.uint64(0x9E3779B97F4A7C15)
-    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return keys ^ (keys >> np.uint64(31))
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        keys ^= keys >> np.uint64(shift)
+        keys *= np.uint64(factor)
+    keys ^= keys >> np.uint64(31)
+    return keys
 
 
 def uniform(keys: Hashes, seed: int, purpose: str) -> Floats:

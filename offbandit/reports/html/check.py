@@ -1,6 +1,7 @@
 """The report of `check`. It says where invalid values are, but not what they are: a report holds no raw rows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from offbandit.errors import counted, listing
 from offbandit.findings import Findings, Record
@@ -46,7 +47,8 @@ def _actions(records: list[Record], outcome: str) -> Section:
         for key, (title, axis, form) in drawn.items()
         if key in records[0]
     ]
-    return Section("Actions", figures=figures, tables=[Table.of(action_cells(records, outcome))])
+    table = Table.of(action_cells(records, outcome))
+    return Section("Actions", figures=figures, tables=[replace(table, left_out=len(records) - len(table.rows))])
 
 
 def _calibration(records: list[Record]) -> Iterator[Figure]:

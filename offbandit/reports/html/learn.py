@@ -48,7 +48,7 @@ def _figures(findings: Findings) -> Iterator[Figure]:
             | {"low": item["score"] - (item["error"] or 0), "high": item["score"] + (item["error"] or 0)}
             for item in candidates
         ]
-        caption = "Scores on training rows choose the policy. Only the held-out rows value it."
+        caption = "Scores on training rows only choose the policy. A line is one standard error of the gap to the best."
         yield Figure(
             "Candidates", charts.intervals(rows, f"score; {lifts.direction(findings, metric)}", mark=None), caption
         )
