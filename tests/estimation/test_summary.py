@@ -52,4 +52,5 @@ def test_all_constants_at_once_equal_each_alone(scale):
     log = log.with_columns(pl.col("reward") * (1 + scale * pl.col("z") / 50))
     together = ob.evaluate(log, by="half", min_propensity=1e-4).table
     alone = ob.evaluate(log, ["uniform", *(f"constant:{k}" for k in range(5))], by="half", min_propensity=1e-4).table
-    assert_frame_equal(together, alone, rel_tol=1e-6, abs_tol=1e-7)
+    # A listing gives advice only on its best few.
+    assert_frame_equal(together.drop("rows_needed"), alone.drop("rows_needed"), rel_tol=1e-6, abs_tol=1e-7)
