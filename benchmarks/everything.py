@@ -20,7 +20,7 @@ import offbandit as ob
 from offbandit.estimation.estimators import ESTIMATORS
 from offbandit.estimation.intervals import METHODS
 
-SMALL = 10_000
+SMALL = 3_000
 MINE = {"policy": "column:proposed"}
 CONTEXT = {"features": "x*"}
 SPEED_SCRIPTS = ("evaluate_speed.py", "files_speed.py", "learning_speed.py", "online_speed.py", "scale.py")
@@ -32,7 +32,7 @@ class Case:
     command: str
     options: dict = field(default_factory=dict)  # a value may be a function of the rows
     source: Callable = workload_file
-    large: int = 1_000_000
+    large: int = 300_000
 
     def given(self, rows):
         return {key: value(rows) if callable(value) else value for key, value in self.options.items()}
@@ -43,7 +43,7 @@ class Case:
             flag = "--" + key.replace("_", "-")
             for item in value if isinstance(value, list) else [value]:
                 flags += [flag, *item] if isinstance(item, tuple) else [flag, item]
-        return ours(self.command, *self.inputs(rows), *flags, "--format", "json", repeats=2 if rows == SMALL else 1)
+        return ours(self.command, *self.inputs(rows), *flags, "--format", "json", repeats=1)
 
     def by_python(self, rows):
         given, inputs = self.given(rows), self.inputs(rows)
@@ -144,7 +144,7 @@ def cases():
     yield from (Case(f"policy {name}", "evaluate", options, roles) for name, options in specs.items())
     for name, estimator in ESTIMATORS.items():
         options = MINE | {"estimator": name} | (CONTEXT if estimator.modelled else {})
-        yield Case(f"estimator {name}", "evaluate", options, large=300_000 if estimator.modelled else 1_000_000)
+        yield Case(f"estimator {name}", "evaluate", options, large=100_000 if estimator.modelled else 300_000)
     yield from (Case(f"interval {name}", "evaluate", MINE | {"interval": name}, uniform) for name in METHODS)
 
     kinds = {"20 segments, 3 metrics": {"by": "segment", "metric": ["revenue", "latency:min"]}}
@@ -155,7 +155,7 @@ def cases():
         "--action-range": {"action": "price", "propensity": "density", "action_range": (0, 1), "policy": "constant:0.5"}
     }
     yield from (Case(f"with {name}", "evaluate", MINE | more, roles) for name, more in kinds.items())
-    yield Case("with --propensity estimate", "evaluate", MINE | CONTEXT | {"propensity": "estimate"}, large=100_000)
+    yield Case("with --propensity estimate", "evaluate", MINE | CONTEXT | {"propensity": "estimate"}, large=30_000)
 
     def one_group(log, path):
         pq.write_table(log.to_arrow(), path, row_group_size=len(log))
@@ -167,16 +167,16 @@ def cases():
     yield Case("shape 1,000 actions, no policy", "evaluate", {}, shaped(actions=1000))
     wide = {"200 features": shaped(features=200), "categories": variant("categories.parquet", categorised)}
     for name, source in wide.items():
-        yield Case(f"shape {name}, dr", "evaluate", MINE | CONTEXT | {"estimator": "dr"}, source, 100_000)
-        yield Case(f"shape {name}, learn", "learn", CONTEXT, source, 30_000)
+        yield Case(f"shape {name}, dr", "evaluate", MINE | CONTEXT | {"estimator": "dr"}, source, 30_000)
+        yield Case(f"shape {name}, learn", "learn", CONTEXT, source, 10_000)
 
     writers = {"csv": pl.DataFrame.write_csv, "csv.gz": write_gzip, "jsonl": pl.DataFrame.write_ndjson}
     writers |= {"arrow": pl.DataFrame.write_ipc, "vw": write_vw, "adf": write_adf, "dsjson": write_dsjson}
     for suffix, write in writers.items():
         source = variant(f"log.{suffix}", lambda log: log, write)
-        yield Case(f"file {suffix}", "evaluate", {"policy": "uniform"}, source, 200_000)
+        yield Case(f"file {suffix}", "evaluate", {"policy": "uniform"}, source, 30_000)
     yield Case("check", "check")
-    yield Case("convert", "convert", {"output": CACHE / "converted.parquet"}, large=300_000)
+    yield Case("convert", "convert", {"output": CACHE / "converted.parquet"}, large=100_000)
     yield Case("predict", "predict", {"output": CACHE / "predicted.parquet", "epsilon": 0.1})
 
     for name in (
@@ -192,7 +192,7 @@ def cases():
         "auto",
     ):
         members = {"policy": ["column:proposed", "uniform"]} if name == "finite" else {}
-        yield Case(f"class {name}", "learn", {"class": name} | CONTEXT | members, roles, 100_000)
+        yield Case(f"class {name}", "learn", {"class": name} | CONTEXT | members, roles, 30_000)
 
     families = {
         "uniform epsilon-greedy ucb1 elimination exp3 thompson ucb1:by=segment": {},
@@ -204,18 +204,18 @@ def cases():
     }
     for names, more in families.items():
         for name in names.split():
-            yield Case(f"algorithm {name}", "replay", {"algorithm": name, "seeds": 2} | more, roles, 300_000)
+            yield Case(f"algorithm {name}", "replay", {"algorithm": name, "seeds": 2} | more, roles, 100_000)
     for name in ("dr", "model"):
-        yield Case(f"method {name}", "replay", {"algorithm": "ucb1", "seeds": 2, "method": name}, large=300_000)
+        yield Case(f"method {name}", "replay", {"algorithm": "ucb1", "seeds": 2, "method": name}, large=100_000)
     for name in ("contexts", "linear", "experts", "adversarial", "lipschitz", "needle"):
         yield Case(
-            f"simulate {name}", "simulate", {"rounds": lambda rows: rows, "seeds": 2}, lambda _, name=name: name, 50_000
+            f"simulate {name}", "simulate", {"rounds": lambda rows: rows, "seeds": 2}, lambda _, name=name: name, 30_000
         )
 
 
 def timed(case):
     sizes = SMALL, case.large, 10 * case.large
-    runs, calls = [case.by_command(rows) for rows in sizes], [case.by_python(rows) for rows in sizes]
+    calls, runs = [case.by_python(rows) for rows in sizes], [case.by_command(rows) for rows in sizes]
     row = {
         "case": case.name,
         "large": f"{case.large:,}",

@@ -1,6 +1,7 @@
 """Sums and summaries of a batch by segment, with a row or a whole unit as the observation."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class Grouping:
     def has_sizes(self) -> bool:
         return self.weight is not None or self.member is not None
 
+    @cached_property
     def count(self) -> Floats:
         return np.array([float(self.rows)]) if self.group is None else total_by(self.group, None, self.groups)
 

@@ -117,7 +117,7 @@ class Rewards:
 def _tally(term: Term, rewards: Rewards, grouping: Grouping, estimators: list[Estimator]) -> Tally:
     w, r, control = term.weight, rewards.scaled, term.weight - term.mass
     partner = r if term.partner is None else term.partner
-    rows = grouping.count()
+    rows = grouping.count
     sums = {"rows": rows, "size": rows if grouping.weight is None else grouping.total(np.ones(len(w)))}
     sums["unsupported"] = grouping.total(term.unsupported)
     limits = {"-weight": -w.min()}
