@@ -35,7 +35,7 @@ _CLASSES = ("auto", "constant", "table", "finite", "tree", "linear", "forest", "
 @click.option("--baseline", metavar="SPEC", help="The policy to compare with. Default: logged.")
 @click.option("--estimator", metavar="NAME", multiple=True, help="For the hold-out, as in evaluate. Repeatable.")
 @click.option("--interval", metavar="NAME", default="el", help="For the hold-out, as in evaluate. Default: el.")
-@click.option("--confidence", type=float, default=0.95, metavar="C", help="Default: 0.95.")
+@options.confidence
 @click.option("--metric", metavar="COL[:min]", multiple=True, help="Another outcome to report. Repeatable.")
 @click.option("--by", metavar="COL", multiple=True, help="Also report each segment of this column. Repeatable.")
 @options.roles
