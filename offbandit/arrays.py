@@ -41,3 +41,9 @@ def largest_by(group: Ints, values: Floats, groups: int) -> Floats:
     largest = np.full(groups, -np.inf)
     np.maximum.at(largest, group, values)
     return largest
+
+
+def least_by(group: Ints, values: Floats, groups: int) -> Floats:
+    least = np.full(groups, np.inf)
+    np.minimum.at(least, group, values)
+    return least

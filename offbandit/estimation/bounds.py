@@ -12,7 +12,7 @@ from offbandit.estimation.intervals.evidence import Evidence
 from offbandit.estimation.reading import Reading
 from offbandit.estimation.scale import Scale
 from offbandit.estimation.summary import Points, Summary
-from offbandit.estimation.tally import PARTNER, SIZE, Tally
+from offbandit.estimation.tally import PARTNER, SIZE, Tally, has_sizes
 from offbandit.estimation.weights import UNKNOWN_CEILING
 
 Ends = tuple[float, float]
@@ -125,7 +125,7 @@ class Bounds:
             predictions = [tally.peak("q"), -tally.peak("-q"), *logged]
             centre, errors = tally.mean("direct") - sum(logged), (-max(predictions), errors[1] - min(predictions))
         worst, best = self._phantoms(target, seen, centre, errors)
-        if summary.mean.shape[1] > SIZE:
+        if has_sizes(summary):
             # A phantom is a whole unit, of the size that a row finds itself in on average.
             bulk, middle = summary.squares[SIZE] * seen.total / size**2, np.array([[0.0], [seen.mean[1]]])
             worst, best = middle + bulk * (worst - middle), middle + bulk * (best - middle)
@@ -182,7 +182,7 @@ def _projected(summary: Summary, matrix: Floats, size: float) -> Points:
 
     Where observations differ in size M, the last is a ratio θ = ΣY / ΣM, and is linearised as θ + (Y − θ M) / mean M.
     """
-    if summary.mean.shape[1] <= SIZE:
+    if not has_sizes(summary):
         return summary.mapped(matrix).points()
     ratio = np.zeros(len(matrix))
     ratio[-1] = matrix[-1] @ summary.sums[:SIZE] / size

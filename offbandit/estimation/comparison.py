@@ -6,7 +6,7 @@ from functools import cached_property
 
 from offbandit.estimation.bounds import Bounds, Ends, Parts
 from offbandit.estimation.reading import Reading
-from offbandit.estimation.tally import CONTROL, PARTNER, SCORE, SIZE
+from offbandit.estimation.tally import CONTROL, PARTNER, SCORE, sizes
 from offbandit.findings import Record
 
 LEAST_REWARDS = 50  # with fewer, and no range declared, a long tail may not have shown itself
@@ -119,7 +119,6 @@ class Comparison:
 def _rewards_seen(reading: Reading) -> float:
     """How many observations of the policy paid more than the least; or would have, at the log's rate."""
     summary = reading.tally.plain
-    size = summary.mean[:, SIZE] if summary.mean.shape[1] > SIZE else 1.0
-    agreeing = summary.count @ (summary.mean[:, CONTROL] + size > 1e-9) / summary.count.sum()
+    agreeing = summary.count @ (summary.mean[:, CONTROL] + sizes(summary) > 1e-9) / summary.count.sum()
     paid = summary.count @ (summary.mean[:, SCORE] > 1e-15), summary.count @ (summary.mean[:, PARTNER] > 1e-15)
     return float(max(paid[0], paid[1] * agreeing))

@@ -10,13 +10,10 @@ import numpy as np
 
 from offbandit.estimation.estimators import Estimator
 from offbandit.estimation.logger import Logger
-from offbandit.estimation.summary import BINS, LEVELS, Summary, level
-from offbandit.estimation.tally import Tally
+from offbandit.estimation.summary import BINS, LEVELS
+from offbandit.estimation.tally import Tally, with_idle_rows
 from offbandit.logs.log import Log
 from offbandit.policies.choice import Picks
-
-_ONLY_REWARD = np.diag([0.0, 0.0, 1.0])
-_IDLE = np.array([-1.0, 0.0, 0.0])
 
 
 def can_share_a_tally(log: Log, logger: Logger, estimators: list[Estimator]) -> bool:
@@ -32,16 +29,10 @@ def constant_tallies(shared: Tally, actions: int, logger: Logger) -> Iterator[Ta
     """A tally for each action in turn."""
     segment, action = np.divmod(shared.plain.key // BINS, actions)
     plain = replace(shared.plain, key=segment * BINS + shared.plain.key % BINS)
-    everyone = _idle(plain)
+    everyone = plain.rekeyed(segment * BINS + plain.key % LEVELS)
     sums = {name: values.reshape(-1, actions).sum(axis=1) for name, values in shared.sums.items()}
     order, nothing = np.argsort(action, kind="stable"), np.zeros(len(sums["rows"]))
     for code, bins in enumerate(np.split(order, action[order].searchsorted(np.arange(1, actions)))):
         own, reach = plain[bins], logger.weight_range(Picks(np.array([code])), logger.fixed)
         peaks = {"weight": np.maximum(shared.peaks["weight"][code::actions], 0), "-weight": nothing}
-        yield Tally(own + (everyone + _idle(own).repeated(-1)), None, sums, peaks, reach, frozenset())
-
-
-def _idle(summary: Summary) -> Summary:
-    """The same rows with weight 0."""
-    key = summary.key // BINS * BINS + level(_IDLE)[0] * LEVELS + summary.key % LEVELS
-    return summary.mapped(_ONLY_REWARD, _IDLE).rekeyed(key)
+        yield Tally(with_idle_rows(own, everyone), None, sums, peaks, reach, frozenset())

@@ -8,7 +8,7 @@ from offbandit.arrays import distinct, total_by
 from offbandit.estimation.comparison import Comparison
 from offbandit.estimation.estimators import ESTIMATORS
 from offbandit.estimation.judge import Judge
-from offbandit.estimation.tally import CONTROL, SIZE
+from offbandit.estimation.tally import CONTROL, sizes
 from offbandit.findings import Record
 
 _LEAST_OCTAVE = -3
@@ -19,7 +19,7 @@ def weight_histogram(comparisons: list[Comparison], names: list[str]) -> list[Re
     whole = {c.name: c.policy.tally.plain for c in comparisons if c.segment is None and c.name in names}
     records = []
     for name, summary in whole.items():
-        size = summary.mean[:, SIZE] if summary.mean.shape[1] > SIZE else np.ones(len(summary.count))
+        size = sizes(summary)
         weight = np.maximum(summary.mean[:, CONTROL] / size + 1, 0)
         octave = np.where(weight > 1e-9, np.log2(np.maximum(weight, 2.0**_LEAST_OCTAVE)).round(), _LEAST_OCTAVE - 1)
         octaves, index = distinct(octave.astype(np.int64))

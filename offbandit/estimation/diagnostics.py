@@ -39,7 +39,7 @@ def is_significant(winnings: Floats | float, tests: int) -> Bools:
 
 def rounding(profile: Profile) -> float:
     """Half a unit of the last decimal, if the propensities look rounded."""
-    ends = np.concatenate([profile.propensities[end].to_numpy() for end in ("least", "most")])
+    ends = np.append(profile.odds.least, profile.odds.most)
     decimals = next((d for d in range(2, 7) if np.allclose(ends, ends.round(d), rtol=1e-6, atol=0)), None)
     return 0.0 if decimals is None else 0.5 * 10.0**-decimals
 
@@ -47,7 +47,7 @@ def rounding(profile: Profile) -> float:
 def mean_inverse_propensity(profile: Profile) -> Floats:
     """For each action, the mean of 1[a]/p over the rows that offer it."""
     offered = profile.offered
-    return np.divide(profile.by_action("inverse"), offered, out=np.zeros(len(offered)), where=offered > 0)
+    return np.divide(profile.by_action(profile.odds.inverse), offered, out=np.zeros(len(offered)), where=offered > 0)
 
 
 def check_propensities(log: Log) -> list[Notice]:
@@ -93,9 +93,8 @@ def describe_changed(columns: list[str]) -> str:
 
 
 def _too_often(profile: Profile) -> list[int]:
-    table, actions = profile.propensities, len(profile.actions)
-    action, weight = table["action"].to_numpy(), table["weight"].to_numpy()
-    inverse = _forgiving(table["inverse"].to_numpy() / weight, rounding(profile))
+    action, weight, actions = profile.odds.action, profile.odds.weight, len(profile.actions)
+    inverse = _forgiving(profile.odds.inverse / weight, rounding(profile))
     idle = np.maximum(profile.offered - profile.counts, 0)
     winnings = _winnings_of_inverse(inverse, weight, action, idle) / profile.dependence
     suspects = np.flatnonzero(is_significant(winnings, 2 * actions))
@@ -109,10 +108,10 @@ def _too_often(profile: Profile) -> list[int]:
 
 def _two_actions_disagree(log: Log) -> bool:
     """Σ ±(1 − p), signed by the action, has mean 0 and variance Σ p (1 − p). Bernstein's inequality bounds it."""
-    profile, table = log.profile, log.profile.propensities
+    profile = log.profile
     if len(log.actions) != 2 or log.roles.action_range:
         return False
-    action, weight, total = (table[name].to_numpy() for name in ("action", "weight", "total"))
+    action, weight, total = profile.odds.action, profile.odds.weight, profile.odds.total
     gap = abs((weight - total) @ (1 - 2 * action)) - (SLACK + 2 * rounding(profile)) * weight[total < weight].sum()
     variance, threshold = total @ (1 - np.minimum(total / weight, 1)), math.log(2 / FALSE_ALARMS) * profile.dependence
     return bool(gap > math.sqrt(2 * variance * threshold) + 2 * threshold / 3)
@@ -144,8 +143,7 @@ class _Balance:
     def of(cls, sample: Batch, profile: Profile) -> "_Balance":
         inverse = _forgiving(1 / sample.propensity, rounding(profile))
         keys, kind = distinct(sample.action * 256 + level(inverse))
-        weighted = inverse if sample.sample_weight is None else inverse * sample.sample_weight
-        return cls(sample, kind, keys // 256, weighted, profile.dependence)
+        return cls(sample, kind, keys // 256, inverse * sample.weight, profile.dependence)
 
     def winnings(self, cell: Ints) -> Floats:
         """For each cell and action."""
@@ -157,10 +155,7 @@ class _Balance:
         if sample.available is None:
             offered = np.repeat(total_by(cell, sample.sample_weight, cells), actions)
         else:
-            member = (cell == np.arange(cells)[:, None]) * (
-                1.0 if sample.sample_weight is None else sample.sample_weight
-            )
-            offered = (member @ sample.available).ravel()
+            offered = ((cell == np.arange(cells)[:, None]) * sample.weight @ sample.available).ravel()
         idle = np.maximum(offered - total_by(group, weight, cells * actions), 0)
         return _winnings_of_inverse(inverse, weight, group, idle) / self.dependence
 

@@ -11,7 +11,7 @@ from offbandit.estimation.summary import LEVELS, Summary, level
 from offbandit.logs.batch import Batch
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Grouping:
     """How the rows of a batch form segments, and independent observations within them."""
 
@@ -36,6 +36,10 @@ class Grouping:
         actions = len(batch.actions)
         group = batch.action if self.group is None else self.group * actions + batch.action
         return Grouping(group, self.groups * actions, self.rows, self.weight)
+
+    def take(self, rows: Ints) -> "Grouping":
+        """Some rows, where each is an observation of weight 1."""
+        return Grouping(None if self.group is None else self.group[rows], self.groups, len(rows), None)
 
     @property
     def has_sizes(self) -> bool:

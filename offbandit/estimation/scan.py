@@ -13,7 +13,7 @@ from offbandit.estimation.models import RewardModel
 from offbandit.estimation.scale import Scale
 from offbandit.estimation.segments import Segments
 from offbandit.estimation.summary import Summary, level
-from offbandit.estimation.tally import Tally
+from offbandit.estimation.tally import Tally, with_idle_rows
 from offbandit.estimation.terms import ANY_WEIGHT, Term, difference_terms, logger_term, policy_term
 from offbandit.logs.actions import UNKNOWN
 from offbandit.logs.batch import Batch
@@ -89,6 +89,13 @@ class Rewards:
         self.batch, self.scale, self.predict = batch, scale, predict
         self.scaled = scale.scaled(batch.metrics[scale.outcome.name])
         self.levels = level(self.scaled)
+        self._logged: dict[Grouping, Summary] = {}
+
+    def logged(self, grouping: Grouping) -> Summary:
+        """The logger's summary, which needs only the rewards."""
+        if grouping not in self._logged:
+            self._logged[grouping] = Summary.of([self.scaled], self.levels, grouping.group).mapped(_AS_LOGGER)
+        return self._logged[grouping]
 
     def exact(self, term: Term) -> Floats:
         """With full information, the score needs no weights."""
@@ -115,27 +122,39 @@ class Rewards:
 
 
 def _tally(term: Term, rewards: Rewards, grouping: Grouping, estimators: list[Estimator]) -> Tally:
-    w, r, control = term.weight, rewards.scaled, term.weight - term.mass
-    partner = r if term.partner is None else term.partner
-    rows = grouping.count
+    w, r, rows = term.weight, rewards.scaled, grouping.count
     sums = {"rows": rows, "size": rows if grouping.weight is None else grouping.total(np.ones(len(w)))}
     sums["unsupported"] = grouping.total(term.unsupported)
-    limits = {"-weight": -w.min()}
-    if term.reach[1].limit == 1 and not term.choices and not grouping.has_sizes:
-        plain = Summary.of([r], rewards.levels, grouping.group).mapped(_AS_LOGGER)
-    elif rewards.batch.rewards is None:
-        plain = grouping.summary(control, w * r, partner, rewards.levels)
-    else:
-        plain = grouping.summary(control, exact := rewards.exact(term), partner, level(exact))
+    limits = {"-weight": -term.lightest}
     modelled, model = None, None
     if rewards.predict and term.choices:
         q, d, predicted = rewards.modelled(term)
-        modelled = grouping.summary(control, score(w, r, q, d), partner, level(r - q))
+        modelled = _summary(term, score(w, r, q, d), level(r - q), rewards, grouping)
         sums["direct"], limits, model = grouping.total(d), limits | predicted, (q, d)
     if term.partner is None and term.choices:
         sums |= {e.name: _biased_sums(e, w, rewards, model, grouping) for e in estimators if e.shrink}
-    peaks = {"weight": grouping.largest(w)} | {name: np.full(grouping.groups, peak) for name, peak in limits.items()}
+    plain, heaviest = _without_model(term, rewards, grouping)
+    peaks = {"weight": heaviest} | {name: np.full(grouping.groups, peak) for name, peak in limits.items()}
     return Tally(plain, modelled, sums, peaks, term.reach, frozenset(term.strangers))
+
+
+def _without_model(term: Term, rewards: Rewards, grouping: Grouping) -> tuple[Summary, Floats]:
+    """The summary, and each segment's largest weight."""
+    w, r = term.weight, rewards.scaled
+    if rewards.batch.rewards is not None:
+        return _summary(term, exact := rewards.exact(term), level(exact), rewards, grouping), grouping.largest(w)
+    if not grouping.has_sizes and term.is_logger:
+        return rewards.logged(grouping), np.ones(grouping.groups)
+    if not grouping.has_sizes and (rows := term.played) is not None:
+        w, r, some = w[rows], r[rows], grouping.take(rows)
+        played = some.summary(w - 1, w * r, r, rewards.levels[rows])
+        return with_idle_rows(played, rewards.logged(grouping)), np.maximum(some.largest(w), 0)
+    return _summary(term, w * r, rewards.levels, rewards, grouping), grouping.largest(w)
+
+
+def _summary(term: Term, scores: Floats, levels: Ints, rewards: Rewards, grouping: Grouping) -> Summary:
+    partner = rewards.scaled if term.partner is None else term.partner
+    return grouping.summary(term.weight - term.mass, scores, partner, levels)
 
 
 def _biased_sums(

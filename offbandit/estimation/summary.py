@@ -88,9 +88,13 @@ class Summary:
             scatter[:, i, j] = scatter[:, j, i] = products - count * shift[:, i] * shift[:, j]
         return cls(key, count, anchor + shift, scatter)
 
+    @classmethod
+    def pooled(cls, *summaries: "Summary") -> "Summary":
+        parts = [np.concatenate(part) for part in zip(*(vars(summary).values() for summary in summaries), strict=True)]
+        return cls(*parts).rekeyed(parts[0])
+
     def __add__(self, other: "Summary") -> "Summary":
-        parts = [np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)]
-        return Summary(*parts).rekeyed(parts[0])
+        return Summary.pooled(self, other)
 
     def __getitem__(self, bins: slice | Bools | Ints) -> "Summary":
         return Summary(self.key[bins], self.count[bins], self.mean[bins], self.scatter[bins])
@@ -98,17 +102,18 @@ class Summary:
     def rekeyed(self, key: Ints) -> "Summary":
         """Pool the bins that now share a key (Chan, Golub and LeVeque 1979)."""
         order = np.argsort(key, kind="stable")
-        bins, (key, starts, index) = self[order], np.unique(key[order], return_index=True, return_inverse=True)
+        bins, key = self[order], key[order]
         if not len(key):
             return bins
+        is_first = np.append(True, key[1:] != key[:-1])
+        starts, index = np.flatnonzero(is_first), is_first.cumsum() - 1
         count = np.add.reduceat(bins.count, starts)
         offset = bins.mean - bins.mean[starts][index]
         shift = np.add.reduceat(offset * bins.count[:, None], starts) / np.where(count, count, 1)[:, None]
         offset -= shift[index]
         between = bins.count[:, None, None] * offset[:, :, None] * offset[:, None, :]
-        return Summary(key, count, bins.mean[starts] + shift, np.add.reduceat(bins.scatter + between, starts))[
-            count != 0
-        ]
+        scatter = np.add.reduceat(bins.scatter + between, starts)
+        return Summary(key[starts], count, bins.mean[starts] + shift, scatter)[count != 0]
 
     def group(self, number: int | None) -> "Summary":
         """One group, or with None all groups together."""

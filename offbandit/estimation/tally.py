@@ -1,19 +1,21 @@
 """What one scan keeps about one policy, or one comparison of policies, on one metric."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from offbandit.arrays import Floats
 from offbandit.estimation.reach import Reach
-from offbandit.estimation.summary import Summary
+from offbandit.estimation.summary import BINS, LEVELS, Summary, level
 
 # The dimensions of a tally's summaries. An observation is a row, or the sum of a unit's weighted rows.
 CONTROL = 0  # the weight less its known mean
 SCORE = 1
 PARTNER = 2  # for a policy the reward, which is the logger's score; for A − B, the control of A
 SIZE = 3  # the weight of the observation's rows; present only with units or sample weights
+
+_ONLY_REWARD, _IDLE = np.diag([0.0, 0.0, 1.0]), np.array([-1.0, 0.0, 0.0])
 
 
 @dataclass(frozen=True)
@@ -70,3 +72,22 @@ class Tally:
         sums = {name: values * times for name, values in self.sums.items()}
         reach = self.reach[0].repeated(times), self.reach[1].repeated(times)
         return Tally(plain, modelled, sums, self.peaks, reach, self.strangers)
+
+
+def has_sizes(summary: Summary) -> bool:
+    return summary.mean.shape[1] > SIZE
+
+
+def sizes(summary: Summary) -> Floats:
+    """The mean size of each bin's observations."""
+    return summary.mean[:, SIZE] if has_sizes(summary) else np.ones(len(summary.count))
+
+
+def with_idle_rows(played: Summary, everyone: Summary) -> Summary:
+    """Add the rows that a policy gives weight 0, of which only the reward matters: all rows, less those it plays."""
+    return Summary.pooled(played, _idle(everyone), _idle(played).repeated(-1))
+
+
+def _idle(summary: Summary) -> Summary:
+    key = summary.key // BINS * BINS + level(_IDLE)[0] * LEVELS + summary.key % LEVELS
+    return replace(summary.mapped(_ONLY_REWARD, _IDLE), key=key)

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from offbandit.arrays import Floats
+from offbandit.arrays import Floats, Ints
 from offbandit.estimation.logger import Logger
 from offbandit.estimation.reach import Reach
 from offbandit.logs.batch import Batch
@@ -28,9 +29,25 @@ class Term:
     unsupported: Floats | None = None
     strangers: tuple[Any, ...] = ()
 
+    @property
+    def is_logger(self) -> bool:
+        return self.reach is _EXACTLY_ONE and not self.choices
+
+    @cached_property
+    def lightest(self) -> float:
+        return 1.0 if self.is_logger else float(self.weight.min())
+
+    @cached_property
+    def played(self) -> Ints | None:
+        """The rows of weight above 0, for a single policy that gives most rows none."""
+        if len(self.choices) != 1:
+            return None
+        rows = np.flatnonzero(self.weight > 0)
+        return rows if 0 < 2 * len(rows) < len(self.weight) else None
+
 
 def logger_term(batch: Batch) -> Term:
-    return Term(np.ones(len(batch)), 1.0, _EXACTLY_ONE)
+    return Term(np.broadcast_to(1.0, len(batch)), 1.0, _EXACTLY_ONE)
 
 
 def policy_term(choice: Choice, batch: Batch, logger: Logger, table: Floats | None) -> Term:

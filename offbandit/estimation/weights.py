@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from offbandit.estimation.diagnostics import SLACK, is_significant, log_winnings, rounding
-from offbandit.estimation.tally import CONTROL, SIZE, Tally
+from offbandit.estimation.tally import CONTROL, SIZE, Tally, has_sizes, sizes
 from offbandit.logs.log import Log
 
 UNKNOWN_CEILING = 100  # times the number of observations: a weight so large that the log is unlikely to show one
@@ -44,7 +44,7 @@ class Weights:
     @classmethod
     def of(cls, tally: Tally, tolerance: Tolerance) -> "Weights":
         summary, size = tally.plain, float(tally.sums["size"])
-        sized = summary.mean.shape[1] > SIZE
+        sized = has_sizes(summary)
         totals = summary.mapped(np.array([[1.0, 0, 0, 1]])) if sized else summary.mapped(np.array([[1.0, 0, 0]]), 1.0)
         mean = max(1 + float(summary.sums[CONTROL]) / size, 0.0) if tally.peak("weight") > 0 else 0.0
         independent = size**2 / summary.squares[SIZE] if sized else size
@@ -75,6 +75,5 @@ class Weights:
 
 def _too_heavy(tally: Tally, weight: np.ndarray, tolerance: Tolerance) -> bool:
     summary = tally.plain
-    size = summary.mean[:, SIZE] if summary.mean.shape[1] > SIZE else 1.0
-    gain = np.maximum((weight / (1 + tolerance.slack) - size) / tolerance.dependence, -1)
+    gain = np.maximum((weight / (1 + tolerance.slack) - sizes(summary)) / tolerance.dependence, -1)
     return bool(is_significant(log_winnings(gain, summary.count, np.zeros(len(gain), np.int64), 1), tolerance.tests)[0])

@@ -37,7 +37,7 @@ class Scored:
 
     @property
     def weight(self) -> Floats:
-        return np.ones(len(self)) if self.batch.sample_weight is None else self.batch.sample_weight
+        return self.batch.weight
 
     @property
     def offered(self) -> Bools:

@@ -50,7 +50,10 @@ class Actions:
             places = values.to_numpy()
             if places.view(np.uint64).max(initial=0) < len(self):
                 return places, []
-        labels, index = factorise(values)
+        return self.recode(*factorise(values))
+
+    def recode(self, labels: list[Any], index: Ints) -> tuple[Ints, list[Any]]:
+        """The same, for a column that is already factorised."""
         codes = [self.code(label) for label in labels]
         strangers = [label for label, code in zip(labels, codes, strict=True) if code == UNKNOWN]
         return (index if codes == list(range(len(codes))) else np.array(codes, dtype=np.int64).take(index)), strangers

@@ -36,6 +36,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.row)
 
+    @property
+    def weight(self) -> Floats:
+        """How many rows each stands for."""
+        return np.ones(len(self)) if self.sample_weight is None else self.sample_weight
+
     def take(self, rows: Bools | Ints | slice) -> "Batch":
         index = np.flatnonzero(rows) if not isinstance(rows, slice) and rows.dtype == bool else rows
         arrays: dict[str, Any] = {name: array[index] for name, array in self._arrays().items()}

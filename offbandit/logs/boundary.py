@@ -111,8 +111,7 @@ class Boundary:
         else:
             inspection.flag(logged, missing(logged), "is missing")
             offers = read_offers(frame[roles.available]) if roles.available else None
-            actions = actions or self._actions_of(logged, offers)
-            action = actions.encode(logged)[0]
+            actions, action = (actions, actions.encode(logged)[0]) if actions else self._own_actions(logged, offers)
             if offers is not None:
                 available = availability(offers, actions)
                 absent = ~_at(available, action) & (action != UNKNOWN)
@@ -123,10 +122,12 @@ class Boundary:
         extras: dict[str, Any] = {"available": available, "logging": logging, "point": point}
         return Batch(frame, actions, inspection.row, action, metrics[roles.outcome], propensity, metrics, **extras)
 
-    def _actions_of(self, logged: pl.Series, offers: pl.Series | None) -> Actions:
+    def _own_actions(self, logged: pl.Series, offers: pl.Series | None) -> tuple[Actions, Ints]:
         offered = [] if offers is None else offers.explode().drop_nulls().unique(maintain_order=True).to_list()
-        seen = [label for label in factorise(logged)[0] if label is not None and label == label]
-        return Actions.of(seen, [*offered, *self.declared])
+        labels, index = factorise(logged)
+        seen = [label for label in labels if label is not None and label == label]
+        actions = Actions.of(seen, [*offered, *self.declared])
+        return actions, actions.recode(labels, index)[0]
 
     def _outcome(self, column: pl.Series, inspection: Inspection, is_reward: bool) -> Floats:
         values = _finite(column, inspection, self.roles.missing_reward, FILL)

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
-from offbandit.arrays import Floats, largest_by, total_by
+from offbandit.arrays import Floats, largest_by, least_by, total_by
 from offbandit.errors import counted, listing
 from offbandit.findings import Notice
 from offbandit.logs.actions import Actions
+from offbandit.logs.odds import Odds
 from offbandit.logs.outcomes import Outcome
 from offbandit.logs.roles import Roles
-from offbandit.logs.survey import Survey, pooled_propensities
+from offbandit.logs.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -20,18 +20,15 @@ class Profile:
     rows: int
     actions: Actions
     outcomes: dict[str, Outcome]  # the reward first
-    # One row for each action (by its code) and narrow bin of the propensity p:
-    # `weight` of the rows, `total` = Σp, `inverse` = Σ1/p, and the `least` and `most` p.
-    propensities: pl.DataFrame
+    odds: Odds
     offered: Floats  # the weight of the rows that offer each action
     dependence: float  # a bound on the weight of any one independent observation
     notices: tuple[Notice, ...]
 
     @classmethod
     def of(cls, survey: Survey, actions: Actions, roles: Roles) -> "Profile":
-        table = pooled_propensities(survey.propensities)
-        table = table.with_columns(action=actions.encode(table["action"])[0])
-        weight = float(table["weight"].to_numpy().sum())
+        odds = Odds.pooled(survey.odds).recoded([actions.code(name) for name in survey.labels])
+        weight = float(odds.weight.sum())
         offered = np.zeros(len(actions)) if roles.available else np.full(len(actions), weight)
         for label, offers in survey.offered.items():
             offered[actions.code(label)] += offers
@@ -42,22 +39,21 @@ class Profile:
             for place, (name, lower) in enumerate(directions.items())
         }
         dependence = max(survey.heaviest_row, float(np.max(survey.unit_sizes)))
-        return cls(survey.rows, actions, outcomes, table, offered, dependence, _repairs(survey, roles))
+        return cls(survey.rows, actions, outcomes, odds, offered, dependence, _repairs(survey, roles))
 
-    def by_action(self, column: str) -> Floats:
-        """The sum of a column of `propensities` for each action."""
-        table = self.propensities
-        return total_by(table["action"].to_numpy(), table[column].to_numpy(), len(self.actions))
+    def by_action(self, values: Floats) -> Floats:
+        """The sum of a field of `odds` for each action."""
+        return total_by(self.odds.action, values, len(self.actions))
 
     @cached_property
     def counts(self) -> Floats:
-        return self.by_action("weight")
+        return self.by_action(self.odds.weight)
 
     @cached_property
     def propensity_ranges(self) -> tuple[Floats, Floats]:
         """The least and most propensity of each action; ∞ and −∞ for one that was never logged."""
-        action, least, most = (self.propensities[name].to_numpy() for name in ("action", "least", "most"))
-        return -largest_by(action, -least, len(self.actions)), largest_by(action, most, len(self.actions))
+        odds, actions = self.odds, len(self.actions)
+        return least_by(odds.action, odds.least, actions), largest_by(odds.action, odds.most, actions)
 
     @cached_property
     def least_propensity(self) -> float:

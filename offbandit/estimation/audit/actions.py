@@ -26,10 +26,10 @@ def overview(log: Log) -> tuple[list[Record], Record]:
         measures = {
             "share": counts / profile.offered,
             "least_propensity": least / width,
-            "mean_propensity": profile.by_action("total") / counts / width,
+            "mean_propensity": profile.by_action(profile.odds.total) / counts / width,
             "most_propensity": most / width,
             "mean_weight": mean_inverse_propensity(profile),
-            "ess": profile.by_action("inverse") ** 2 / squares,
+            "ess": profile.by_action(profile.odds.inverse) ** 2 / squares,
             "logged_mean": rewards / counts,
         }
     records = [
@@ -59,10 +59,9 @@ def calibration(log: Log, sample: Batch) -> list[Record]:
     if log.roles.rewards is not None or logger.fixed is not None or (stated := logger.table(sample)) is None:
         return []
     taken = sample.action[:, None] == np.arange(len(log.actions))
-    weight = np.ones(len(sample)) if sample.sample_weight is None else sample.sample_weight
     counted = (stated > 0) | taken
     counted[:, 0] &= len(log.actions) != 2  # the one's odds only mirror the other's
-    stated, weight = stated[counted], np.broadcast_to(weight[:, None], counted.shape)[counted]
+    stated, weight = stated[counted], np.broadcast_to(sample.weight[:, None], counted.shape)[counted]
     band, edges = _BANDS.searchsorted(stated), [0.0, *_BANDS.tolist(), 1.0]
     terms = (None, weight, weight * stated, weight * taken[counted])
     cases, total, expected, observed = (total_by(band, term, len(_BANDS) + 1) for term in terms)
@@ -74,17 +73,16 @@ def calibration(log: Log, sample: Batch) -> list[Record]:
 
 
 def _sums(batch: Batch) -> Floats:
-    weight = np.ones(len(batch)) if batch.sample_weight is None else batch.sample_weight
     choices = len(batch.actions) if batch.available is None else batch.available.sum(axis=1)
     certain = (batch.propensity >= CERTAIN) & (choices > 1)
-    terms = (None, weight * batch.reward, (weight / batch.propensity) ** 2, certain)
+    terms = (None, batch.weight * batch.reward, (batch.weight / batch.propensity) ** 2, certain)
     return np.stack([total_by(batch.action, term, len(batch.actions)) for term in terms])
 
 
 def _full_information(log: Log) -> list[Record]:
     def sums(batch: Batch) -> Floats:
         assert batch.rewards is not None
-        return np.asarray((np.ones(len(batch)) if batch.sample_weight is None else batch.sample_weight) @ batch.rewards)
+        return np.asarray(batch.weight @ batch.rewards)
 
     means = log.fold(sums, stage="Counting") / log.profile.counts.sum()
     pairs = zip(log.actions.labels, means.tolist(), strict=True)

@@ -50,7 +50,7 @@ def _sums(periods: Segments, reward: Outcome, batch: Batch) -> Floats:
     period, count, actions = periods.of(batch), len(periods.labels), len(batch.actions)
     scaled = np.clip((batch.reward - reward.low) / reward.span, 0, 1)
     cell = period * _LEVELS + (np.sqrt(scaled) * (_LEVELS - 1)).astype(np.int64)
-    weight = np.ones(len(batch)) if batch.sample_weight is None else batch.sample_weight
+    weight = batch.weight
     parts = (
         total_by(period, None, count),
         total_by(cell, weight, count * _LEVELS),

@@ -19,7 +19,7 @@ from offbandit.logs.problems import Problem
 Part = TypeVar("Part")
 
 ROW = "__offbandit_row__"  # a column of the rows' first places, in pieces that were rearranged
-FRAME_ROWS = 1 << 17
+FRAME_ROWS = 1 << 18
 _FRAME_CELLS = 1 << 21
 _LIST_WIDTH = 64  # a guess, used only to size frames
 

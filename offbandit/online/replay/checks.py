@@ -50,15 +50,14 @@ def arrangement(log: Log, census: Census) -> float:
         return 1.0
     profile, excess = log.profile, census.repeats / census.weight - 1
     reach = -math.log(diagnostics.FALSE_ALARMS) * profile.dependence / profile.least_propensity / census.weight
-    if_sorted = profile.by_action("inverse").sum() / profile.counts.sum() - 1
+    if_sorted = profile.by_action(profile.odds.inverse).sum() / profile.counts.sum() - 1
     return float(excess / if_sorted) if excess > 0.05 + math.sqrt(2 * reach) + reach else 0.0
 
 
 def _too_seldom(profile: Profile) -> list[int]:
     """Bets that the mean of 1[a]/p is below 1: for each action, and for all together."""
-    table, actions = profile.propensities, len(profile.actions)
-    action, weight = table["action"].to_numpy(), table["weight"].to_numpy()
-    written = weight / table["inverse"].to_numpy()
+    action, weight, actions = profile.odds.action, profile.odds.weight, len(profile.actions)
+    written = weight / profile.odds.inverse
     inverse = (1 + diagnostics.SLACK) / np.maximum(written - diagnostics.rounding(profile), written / 2)
     gain = np.concatenate([1 - inverse, np.ones(actions)]) / inverse.max()
     count = np.concatenate([weight, np.maximum(profile.offered - profile.counts, 0)])

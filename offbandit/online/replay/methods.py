@@ -128,13 +128,11 @@ class Plan:
 
 
 def _quantile(log: Log, share: float) -> float:
-    table = log.profile.propensities.sort("least")
-    weight = table["weight"].to_numpy().cumsum()
-    return float(table["least"][int(weight.searchsorted(share * weight[-1]))])
+    odds = log.profile.odds
+    return float(np.quantile(odds.least, share, weights=odds.weight, method="inverted_cdf"))
 
 
 def _uniform_rate(sample: Batch, acceptance: float) -> float:
     """The share of rows that become rounds for an algorithm that plays uniformly."""
     offers = len(sample.actions) if sample.available is None else sample.available.sum(axis=1)
-    weight = 1.0 if sample.sample_weight is None else sample.sample_weight
-    return float((np.minimum(acceptance * weight / sample.propensity, 1) / offers).mean())
+    return float((np.minimum(acceptance * sample.weight / sample.propensity, 1) / offers).mean())

@@ -95,7 +95,7 @@ class Matching:
 
     def _sheet(self, batch: Batch, views: list[View]) -> Sheet:
         utility = self.stream.log.reward.utility
-        weight = np.ones(len(batch)) if batch.sample_weight is None else plain(batch.sample_weight)
+        weight = plain(batch.weight)
         propensity, predicted = batch.propensity / weight, np.empty((0, 0))
         predicted = predicted if self.model is None else plain(utility(self.model.table(batch)))
         action, reward = plain(batch.action, np.int64), utility(batch.reward)
