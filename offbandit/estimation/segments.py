@@ -94,12 +94,12 @@ def _categories(
 
 
 def _counts(log: Log, column: str, coarsen: Callable[[pl.Series], pl.Series]) -> Counter[Any]:
-    def count(batch: Batch) -> Counter[Any]:
-        labels, index = factorise(coarsen(batch.frame[column]))
+    def count(frame: pl.DataFrame) -> Counter[Any]:
+        labels, index = factorise(coarsen(frame[column]))
         return Counter(dict(zip(labels, np.bincount(index).tolist(), strict=True)))
 
     def merge(first: Counter[Any], second: Counter[Any]) -> Counter[Any]:
         first.update(second)
         return first if len(first) <= 2 * _MOST_COUNTED else Counter(dict(first.most_common(_MOST_COUNTED)))
 
-    return log.fold(count, merge, columns=[column], stage="Segmenting")
+    return log.fold_context([column], count, merge)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from operator import add
@@ -115,6 +115,15 @@ class Log:
         if whole is None:
             raise InputError(f"No rows of {self.source.name} are left for this step. Use a longer log.")
         return whole
+
+    def fold_context(
+        self, columns: Sequence[str], summarise: Callable[[pl.DataFrame], Part], merge: Callable[[Part, Part], Part]
+    ) -> Part:
+        """`fold` over some columns alone. The others are read only if they decide which rows count."""
+        table, stage = self._plan(columns, False)[0], "Listing values"
+        if self._filters or self.rows < table.rows:
+            return self.fold(lambda batch: summarise(batch.frame.select(columns)), merge, columns=columns, stage=stage)
+        return table.fold(columns, lambda frame, _: summarise(frame), merge, self.engine, stage)
 
     def batches(self, columns: Iterable[str] = (), *, wide: bool = False) -> Iterator[Batch]:
         """The batches one by one, in order. None is empty."""

@@ -111,9 +111,7 @@ class Contexts(Grouping):
                 )
             return distinct
 
-        known = log.fold(
-            lambda batch: limited(batch.frame.select(by)), lambda *two: limited(pl.concat(two)), columns=by
-        )
+        known = log.fold_context(by, limited, lambda *two: limited(pl.concat(two)))
         self._by, self._known, self.count = by, known.with_row_index("__offbandit_cell__"), known.height
 
     @property

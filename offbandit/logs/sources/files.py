@@ -89,7 +89,7 @@ def _local(pattern: str) -> list[File]:
     files = []
     for match in matches:
         inside = (Path(folder, name) for folder, _, names in os.walk(match, followlinks=True) for name in names)
-        files += sorted(inside) if match.is_dir() else [match]
+        files += sorted(inside, key=lambda file: file.parts) if match.is_dir() else [match]
     return _data_files([file.as_posix() for file in files], base, None)
 
 
@@ -118,9 +118,9 @@ def _data_files(paths: list[str], base: PurePosixPath, filesystem: Any) -> list[
     """Pass over hidden files and markers such as _SUCCESS, and read hive partitions from the folders' names."""
     files = []
     for path in paths:
-        parts = PurePosixPath(path).parts[len(base.parts) :]
+        parts = (whole := PurePosixPath(path)).parts[len(base.parts) :]
         hidden = any(part.startswith((".", "_")) and "=" not in part for part in parts)
-        if not parts or not (hidden or PurePosixPath(path).suffix.lower() in _NOT_DATA):
+        if not parts or not (hidden or whole.suffix.lower() in _NOT_DATA):
             pairs = (map(unquote, part.split("=", 1)) for part in parts[:-1] if "=" in part)
             partition = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
             files.append(File(path, filesystem, partition))

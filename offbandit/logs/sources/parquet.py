@@ -4,7 +4,8 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, groupby
+from operator import attrgetter
 from typing import Any
 
 import polars as pl
@@ -16,7 +17,7 @@ from offbandit.logs import stored
 from offbandit.logs.sources.files import File, digest, partition_type
 from offbandit.logs.sources.table import FRAME_ROWS, Source, Table, common_type, conformed
 
-_FILES_IN_A_PIECE = 64
+_FILES_IN_A_PIECE = 128
 
 
 @dataclass(frozen=True)
@@ -43,30 +44,15 @@ class ParquetPiece:
 
     def frames(self, columns: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
         """Small files are joined into one frame, and a long row group is streamed."""
-        held: list[pl.DataFrame] = []
+        schema, held, count = {name: self.schema[name] for name in columns}, [], 0
         for stretch in self.stretches:
-            for frame in self._read(stretch, columns, rows):
-                held.append(frame)
-                if 2 * sum(map(len, held)) > rows:
-                    yield pl.concat(held, rechunk=True)
-                    held = []
+            for batch in _batches(stretch, schema, rows):
+                held.append(batch)
+                if 2 * (count := count + batch.num_rows) > rows:
+                    yield _joined(held, schema)
+                    held, count = [], 0
         if held:
-            yield pl.concat(held, rechunk=True)
-
-    def _read(self, stretch: Stretch, columns: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
-        schema = {name: self.schema[name] for name in columns}
-        with _opened(stretch.file, stretch.metadata) as parquet:
-            inside = set(parquet.schema_arrow.names) if stretch.file.partition else columns
-            constants = {name: stretch.file.constant(name, schema[name]) for name in columns if name not in inside}
-            names = [name for name in columns if name in inside]
-            unread = stretch.rows
-            for batch in parquet.iter_batches(rows, stretch.groups, names, use_threads=False):
-                batch.validate(full=True)  # polars panics on text that a damaged file has left invalid
-                frame = pl.DataFrame(batch.replace_schema_metadata()) if names else pl.DataFrame(height=batch.num_rows)
-                yield conformed(frame.with_columns(**constants) if constants else frame, schema)
-                unread -= batch.num_rows
-            if unread:
-                raise OSError("it does not hold the number of rows that its footer gives")
+            yield _joined(held, schema)
 
 
 class ParquetSource(Source):
@@ -90,12 +76,14 @@ class ParquetSource(Source):
     def load(self, columns: Sequence[str], labels: Collection[str] = ()) -> Table:
         schemas = [(self._schema(layout, file, columns), file) for layout, file in self._layouts]
         schema = {name: common_type(name, [(types[name], file.path) for types, file in schemas]) for name in columns}
-        pieces = [ParquetPiece((), schema)]
+        groups, rows = [list[Stretch]()], 0
         for stretch in self._stretches:
-            if 2 * pieces[-1].rows > FRAME_ROWS or len(pieces[-1].stretches) == _FILES_IN_A_PIECE:
-                pieces.append(ParquetPiece((), schema))
-            pieces[-1] = replace(pieces[-1], stretches=(*pieces[-1].stretches, stretch))
-        return Table(schema, pieces)
+            if 2 * rows > FRAME_ROWS or len(groups[-1]) == _FILES_IN_A_PIECE:
+                groups.append([])
+                rows = 0
+            groups[-1].append(stretch)
+            rows += stretch.rows
+        return Table(schema, [ParquetPiece(tuple(group), schema) for group in groups])
 
     def place(self, row: int) -> str:
         index = bisect_right(list(accumulate(stretch.rows for stretch in self._stretches)), row)
@@ -112,6 +100,28 @@ class ParquetSource(Source):
             raise InputError(f"{file.path} has two columns named {repeated[0]!r}. Rename one.")
         schema = dict(pl.Schema(pa.schema([layout.field(name) for name in inside])))
         return schema | {name: partition_type(name, self._files, file) for name in columns if name not in schema}
+
+
+def _batches(stretch: Stretch, schema: dict[str, pl.DataType], rows: int) -> Iterator[Any]:
+    """Arrow batches of the file's own columns, and of those that its folder names."""
+    file, unread = stretch.file, stretch.rows
+    with _opened(file, stretch.metadata) as parquet:
+        folders = [name for name in file.partition if name in schema and name not in parquet.schema_arrow.names]
+        constants = [pl.select(file.constant(name, schema[name])).to_series() for name in folders]
+        names = [name for name in schema if name not in folders]
+        for batch in parquet.iter_batches(rows, stretch.groups, names, use_threads=False):
+            batch.validate(full=True)  # polars panics on text that a damaged file has left invalid
+            for name, value in zip(folders, constants, strict=True):
+                batch = batch.append_column(name, value.new_from_index(0, batch.num_rows).to_arrow())
+            yield batch.replace_schema_metadata()
+            unread -= batch.num_rows
+        if unread:
+            raise OSError("it does not hold the number of rows that its footer gives")
+
+
+def _joined(batches: list[Any], schema: dict[str, pl.DataType]) -> pl.DataFrame:
+    alike = (pa.Table.from_batches(some).combine_chunks() for _, some in groupby(batches, attrgetter("schema")))
+    return pl.concat([conformed(pl.DataFrame(table), schema) for table in alike], rechunk=True)
 
 
 @contextmanager
