@@ -31,10 +31,8 @@ class Engine(Protocol):
 class Threads:
     """numpy, polars, pyarrow and compiled loops release the interpreter's lock, so threads use every core."""
 
-    spare: int = 0  # further threads, for work that often waits for the lock
-
     def map(self, work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
-        pool = ThreadPoolExecutor(CORES + self.spare)
+        pool = ThreadPoolExecutor(CORES)
         try:
             yield from _in_order((pool.submit(work, item) for item in items), ahead=2 * CORES)
         finally:

@@ -75,7 +75,7 @@ class Tally:
 
 
 def has_sizes(summary: Summary) -> bool:
-    return summary.mean.shape[1] > SIZE
+    return bool(summary.mean.shape[1] > SIZE)
 
 
 def sizes(summary: Summary) -> Floats:

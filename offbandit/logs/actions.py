@@ -105,17 +105,23 @@ def factorise(values: pl.Series) -> tuple[list[Any], Ints]:
     if values.dtype.is_nested() or values.dtype == pl.Object:
         raise InputError(f"Column {values.name!r} holds {values.dtype}, where one label in each row is needed.")
     if values.null_count() or not (values.dtype.is_signed_integer() or values.dtype in (pl.Categorical, pl.Enum)):
-        labels, index = _places(values, values.head(_LIKELY_ROWS))
-        labels, index = _places(values, values) if index.null_count() else (labels, index)
+        labels, index = labelled(values)
         # By way of text, a float32 0.1 is the label 0.1 and not 0.10000000149.
         labels = labels.cast(pl.String).cast(pl.Float64) if labels.dtype == pl.Float32 else labels
-        return labels.to_list(), index.cast(pl.Int64).to_numpy()
+        return labels.to_list(), index
     keys, places = distinct(values.to_physical().to_numpy().astype(np.int64, copy=False))
     if values.dtype.is_integer():
         return keys.tolist(), places
     example = np.empty(len(keys), dtype=np.int64)
     example[places] = np.arange(len(places))
     return values.gather(example).to_list(), places
+
+
+def labelled(values: pl.Series) -> tuple[pl.Series, Ints]:
+    """The same for any type, with the values in a series and in the order in which they first come."""
+    labels, index = _places(values, values.head(_LIKELY_ROWS))
+    labels, index = _places(values, values) if index.null_count() else (labels, index)
+    return labels, index.cast(pl.Int64).to_numpy()
 
 
 def _places(values: pl.Series, among: pl.Series) -> tuple[pl.Series, pl.Series]:

@@ -8,18 +8,18 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from offbandit.engine import Threads, progress
 from offbandit.errors import InputError, first_line
 from offbandit.logs.sources.dialect import Dialect
 from offbandit.logs.sources.files import File
-from offbandit.logs.sources.text.marks import NEWLINE, as_array
+from offbandit.logs.sources.text.marks import as_array
 
-CHUNK_BYTES = 8 << 20
+CHUNK_BYTES = 16 << 20  # at most
 LONGEST_RECORD = 16 << 20
 HEAD_LINES = 200
+_LOOK_AHEAD = 1 << 14
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
 
 Text = TypeVar("Text", bound="TextFile")
@@ -53,6 +53,7 @@ class Line(NamedTuple):
 
 class TextFile:
     start = 0  # the bytes above the first record
+    chunk_bytes = 8 << 20  # fewer where parsing makes much of each byte, and more where it makes little
     too_long = f"is longer than the limit of {LONGEST_RECORD >> 20} MB. Check that this file is a log."
 
     def __init__(self, file: File, dialect: Dialect) -> None:
@@ -82,11 +83,11 @@ class TextFile:
     def chunks(self) -> Iterator[bytes]:
         """Each ends with a line end, except one that holds too long a record."""
         rest, skip = b"", self.start
-        for block in self._blocks(CHUNK_BYTES):
+        for block in self._blocks(min(self.chunk_bytes, CHUNK_BYTES)):
             block, skip = block[skip:], max(skip - len(block), 0)
             end = self.cut(rest, block)
             if end:
-                yield b"".join([rest, memoryview(block)[:end]])
+                yield block if end == len(block) and not rest else b"".join([rest, memoryview(block)[:end]])
             rest = block[end:] if end else rest + block
             if len(rest) > LONGEST_RECORD:
                 yield rest + b" "
@@ -98,7 +99,7 @@ class TextFile:
         if not data.endswith(b"\n"):
             raise LineError(0, self.too_long)
         try:
-            _ = data.isascii() or data.decode()
+            _ = as_array(data).max() < 0x80 or data.decode()
         except UnicodeDecodeError as error:
             remedy = "Name its encoding with --encoding, such as cp1252 or utf-16. If it is packed, unpack it first."
             raise LineError.at_byte(data, error.start, f"is not UTF-8 text. {remedy}") from None
@@ -106,10 +107,10 @@ class TextFile:
 
     def _blocks(self, size: int) -> Iterator[bytes]:
         with self._stream() as stream:
-            block = stream.read(max(size, 4)).removeprefix(codecs.BOM_UTF8)
+            block = _read(stream, max(size, 4)).removeprefix(codecs.BOM_UTF8)
             while block:
                 yield block.replace(b"\r", b"\n") if self._ends_lines_with_cr else block
-                block = stream.read(size)
+                block = _read(stream, size)
 
     @cached_property
     def _ends_lines_with_cr(self) -> bool:
@@ -134,22 +135,30 @@ class TextFile:
             ) from error
 
 
-def scan(files: Sequence[Text], parse: Callable[[Text, bytes], Output]) -> Iterator[tuple[Line, int, Output]]:
-    """For each chunk in order: its first line, its number of lines, and what `parse` made of it."""
+def _read(stream: Any, size: int) -> bytes:
+    """Where the stream can look ahead, on to the end of a line, so that the block is a chunk without a copy."""
+    if stream.seekable() and (start := stream.tell()) + size + _LOOK_AHEAD <= stream.size():
+        size += stream.read_at(_LOOK_AHEAD, start + size).find(b"\n") + 1
+        stream.seek(start)
+    return bytes(stream.read(size))
+
+
+def scan(files: Sequence[Text], parse: Callable[[Text, bytes], tuple[int, Output]]) -> Iterator[tuple[Line, Output]]:
+    """For each chunk in order: its first line, and what `parse` made of it. That also counts its lines."""
 
     def work(chunk: tuple[Text, bytes]) -> tuple[Text, int, Output | LineError]:
         text, data = chunk
         try:
-            return text, int(np.count_nonzero(as_array(data) == NEWLINE)), parse(text, text.checked(data))
+            return text, *parse(text, text.checked(data))
         except LineError as error:
             return text, 0, error
 
     current, number, total = None, 0, 0
     chunks = ((file, data) for file in files for data in file.chunks())
-    for text, lines, output in Threads(spare=1).map(work, chunks):
+    for text, lines, output in Threads().map(work, chunks):
         current, number = text, number if text is current else text.first_line
         if isinstance(output, LineError):
             raise output.placed(text.file, number)
-        yield Line(text.file.path, number), lines, output
+        yield Line(text.file.path, number), output
         number, total = number + lines, total + lines
         progress.get()("Parsing lines", total, 0)

@@ -15,7 +15,6 @@ from offbandit.logs.sources.files import File
 from offbandit.logs.sources.text import marks
 from offbandit.logs.sources.text.chunks import LONGEST_RECORD, LineError
 from offbandit.logs.sources.text.header import Header
-from offbandit.logs.sources.text.marks import NEWLINE, QUOTE
 from offbandit.logs.sources.text.source import Rows
 from offbandit.logs.sources.text.tabular import TabularFile, TabularSource
 
@@ -42,6 +41,7 @@ def open_delimited(files: Sequence[File], name: str, dialect: Dialect) -> Tabula
 
 
 class DelimitedFile(TabularFile):
+    chunk_bytes = 16 << 20
     too_long = f"starts a row longer than the limit of {LONGEST_RECORD >> 20} MB, or a quote that is never closed."
 
     def __init__(self, file: File, dialect: Dialect) -> None:
@@ -69,32 +69,32 @@ class DelimitedFile(TabularFile):
         end, is_open = super().cut(before, data), before.count(b'"') % 2
         if self.dialect.no_quotes or not (end and (is_open or b'"' in data)):
             return end
-        quotes = marks.as_array(data)[:end] == QUOTE
-        quotes[0] ^= is_open
-        if np.count_nonzero(quotes) % 2 == 0:
-            return end
-        ends = np.flatnonzero(marks.as_array(data)[:end] == NEWLINE)
-        return int(ends[~marks.is_set(marks.quoted(quotes), ends)].max(initial=-1)) + 1
+        quotes, newlines = marks.marked(marks.as_array(data), b'"\n')
+        inside = marks.quoted(quotes)
+        return int(marks.places(newlines & (inside if is_open else ~inside)).max(initial=-1)) + 1
 
     def parse(self, data: bytes, columns: Sequence[str], as_text: Collection[str]) -> Rows:
-        data, lines, skipped = self._regular(data)
+        has_quotes = not self.dialect.no_quotes and b'"' in data
+        data, lines, skipped, count = self._regular(self._well_quoted(data) if has_quotes else data, has_quotes)
         wanted = set(columns)
         places = [place for place, name in enumerate(self.names) if name in wanted]
         if not (places and len(lines)):
-            return Rows(pl.DataFrame(schema=dict.fromkeys(columns, pl.String)), lines, skipped)
+            return Rows(pl.DataFrame(schema=dict.fromkeys(columns, pl.String)), lines, skipped, count)
         frame = None
         if decimals := {place for place in places if place in self._decimals and self.names[place] not in as_text}:
             with suppress(pl.exceptions.ComputeError):  # a value that needs a closer look, such as NA
-                frame = self._fields(data, places, decimals)
+                frame = self._fields(data, places, decimals, has_quotes)
         try:
-            frame = self._fields(data, places, set()) if frame is None else frame
+            frame = self._fields(data, places, set(), has_quotes) if frame is None else frame
         except pl.exceptions.PolarsError as error:
             raise LineError(0, f"starts rows that are not valid CSV: {first_line(error)}") from None
         if frame.height != len(lines):
             raise LineError(0, f"starts rows whose ends are unclear. {_QUOTING}")
-        return Rows(pl.DataFrame([frame[str(place)].alias(self.names[place]) for place in places]), lines, skipped)
+        return Rows(
+            pl.DataFrame([frame[str(place)].alias(self.names[place]) for place in places]), lines, skipped, count
+        )
 
-    def _fields(self, data: bytes, places: list[int], decimals: set[int]) -> pl.DataFrame:
+    def _fields(self, data: bytes, places: list[int], decimals: set[int], has_quotes: bool) -> pl.DataFrame:
         guarded = data[0] in b"x\xef"  # polars would take such a start for zlib's, or for a byte-order mark
         return pl.read_csv(
             b"\n" + data if guarded else data,
@@ -103,35 +103,40 @@ class DelimitedFile(TabularFile):
             columns=places,
             schema={str(place): pl.Float64 if place in decimals else pl.String for place in range(len(self.names))},
             separator=self._separator.decode(),
-            quote_char=None if self.dialect.no_quotes else '"',
+            quote_char='"' if has_quotes else None,
         )
 
-    def _regular(self, data: bytes) -> tuple[bytes, Ints, Counter[str]]:
-        """The records that are rows of the table, with their lines, and a count of the others."""
-        has_quotes = not self.dialect.no_quotes and b'"' in data
-        data = self._well_quoted(data) if has_quotes else data
+    def _regular(self, data: bytes, has_quotes: bool) -> tuple[bytes, Ints, Counter[str], int]:
+        """The records that are rows of the table, with their lines; a count of the others; and of all the lines."""
         text = marks.as_array(data)
-        ends, separators = np.flatnonzero(text == NEWLINE), marks.packed(text == self._separator[0])
-        last_lines = np.arange(len(ends))
+        newlines, separators, *quotes = marks.marked(text, b"\n" + self._separator + b'"' * has_quotes)
+        lines = np.arange(count := len(ends := marks.places(newlines)))
         if has_quotes:
-            inside = marks.quoted(text == QUOTE)
+            inside = marks.quoted(*quotes)
             last_lines = np.flatnonzero(~marks.is_set(inside, ends))
-            ends, separators = ends[last_lines], separators & ~inside
-        starts, lines = np.append(0, ends[:-1] + 1), np.append(0, last_lines[:-1] + 1)
+            ends, separators, lines = ends[last_lines], separators & ~inside, np.append(0, last_lines[:-1] + 1)
+        starts = np.append(0, ends[:-1] + 1)
         fields = np.diff(marks.count_before(separators, ends), prepend=0) + 1
-        is_row, skipped = self._rows(data, starts, ends, fields != len(self.names))
-        if len(ragged := np.flatnonzero(is_row & (fields != len(self.names)))):
+        is_row, skipped = self._rows(data, starts, ends, misfit := fields != len(self.names))
+        if len(ragged := np.flatnonzero(is_row & misfit)):
             raise LineError(lines[ragged[0]], self._ragged(int(fields[ragged[0]])))
-        if len(rows := np.flatnonzero(is_row)):
-            self._refuse_totals(data, int(starts[rows[-1]]))
-        return (text[np.repeat(is_row, ends + 1 - starts)].tobytes() if skipped else data), lines[rows], skipped
+        if is_row.any():
+            self._refuse_totals(data, int(starts[-1 - is_row[::-1].argmax()]))
+        if skipped:
+            data, lines = text[np.repeat(is_row, ends + 1 - starts)].tobytes(), lines[is_row]
+        return data, lines, skipped, count
 
     def _rows(self, data: bytes, starts: Ints, ends: Ints, ragged: Bools) -> tuple[Bools, Counter[str]]:
         """Which records are neither empty nor the header again, as when files are joined end to end."""
         text, blanks = marks.as_array(data), b" \t\r\n" + self._separator + b'"' * (not self.dialect.no_quotes)
-        first, length = text[starts], ends + 1 - starts
-        suspects = ragged | (marks.one_of(first, blanks) & (length <= 4 * len(self.names) + 1))
-        suspects |= (first == self._header[0]) & (length == len(self._header))
+        length = ends + 1 - starts
+        short, like_header = (
+            np.flatnonzero(length <= 4 * len(self.names) + 1),
+            np.flatnonzero(length == len(self._header)),
+        )
+        suspects = ragged.copy()
+        suspects[short] |= marks.one_of(text[starts[short]], blanks)
+        suspects[like_header] |= text[starts[like_header]] == self._header[0]
         is_row, skipped = np.ones(len(starts), dtype=bool), Counter[str]()
         for place in np.flatnonzero(suspects).tolist():
             record = data[starts[place] : ends[place] + 1]
@@ -145,7 +150,7 @@ class DelimitedFile(TabularFile):
     def _well_quoted(self, data: bytes) -> bytes:
         """Quotes must wrap whole fields. Spaces around such fields are removed."""
         text = marks.as_array(data)
-        quotes = np.flatnonzero(text == QUOTE)
+        quotes = marks.places(*marks.marked(text, b'"'))
         outer = text[quotes + (np.arange(len(quotes)) & 1) * 2 - 1]  # before one, after the next
         wrong = ~marks.one_of(outer, self._separator + b'"\r\n')
         if wrong.any() and outer[wrong.argmax()] == ord(" "):

@@ -20,7 +20,7 @@ _MOST_CELLS = 1 << 26  # of one chunk, where each line lacks nearly all the keys
 
 def open_json_lines(files: Sequence[File], name: str, dialect: Dialect) -> TabularSource:
     schema: dict[str, Any] = {}
-    for first, _, found in scan([TextFile(file, dialect) for file in files], lambda _, data: _schema(data)):
+    for first, found in scan([TextFile(file, dialect) for file in files], _schema):
         schema = _merged(schema, found)
         _check_width(schema, first)
     if not schema:
@@ -47,17 +47,16 @@ class JsonLinesFile(TabularFile):
             return pl.read_ndjson(marks.joined(texts), schema=schema)
 
         frame = jsontext.parsed(texts[lines], lines, read) if schema and len(lines) else pl.DataFrame(schema=schema)
-        return Rows(frame, lines, +Counter({"empty row": len(texts) - len(lines)}))
+        return Rows(frame, lines, +Counter({"empty row": len(texts) - len(lines)}), len(texts))
 
 
-def _schema(data: bytes) -> dict[str, Any]:
+def _schema(text: TextFile, data: bytes) -> tuple[int, dict[str, Any]]:
     def infer(texts: pl.Series) -> pl.Schema:
         return pl.scan_ndjson(marks.joined(texts), infer_schema_length=None).collect_schema()
 
-    texts = marks.lines_of(data := jsontext.standard(data))
-    lines = jsontext.objects(texts)
-    jsontext.Nesting.of(data)
-    return dict(jsontext.parsed(texts[lines], lines, infer)) if len(lines) else {}
+    lines = jsontext.objects(texts := marks.lines_of(data := jsontext.standard(data)))
+    jsontext.Nesting.of(data)  # refuses what would overflow the parser's stack
+    return len(texts), dict(jsontext.parsed(texts[lines], lines, infer)) if len(lines) else {}
 
 
 def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:

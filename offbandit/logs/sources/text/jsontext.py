@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import Bools, Ints
+from offbandit.arrays import Ints
 from offbandit.errors import first_line
 from offbandit.logs.sources.text import marks
 from offbandit.logs.sources.text.chunks import LineError
@@ -23,40 +23,49 @@ _ONE_A_LINE = "Each line must be one whole JSON object; jq -c '.[]' makes that o
 
 
 class Nesting(NamedTuple):
-    """The brackets and braces outside strings."""
+    """A chunk as standard JSON, and its brackets and braces outside strings."""
 
+    data: bytes
     places: Ints
-    opens: Bools
     depths: Ints  # a pair shares its depth; the outermost is 1
     ends: Ints  # of the lines
 
     @classmethod
     def of(cls, data: bytes) -> "Nesting":
-        plain = data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in data else data
-        text = marks.as_array(plain)
-        inside, ends = marks.quoted(text == marks.QUOTE), np.flatnonzero(text == marks.NEWLINE)
-        folded = text | 0x20  # brackets become braces
-        places = np.flatnonzero((folded == ord("{")) | (folded == ord("}")))
-        places = places[~marks.is_set(inside, places)]
-        opens = folded[places] == ord("{")
-        after = np.cumsum(opens * 2 - 1)
+        inside, newlines, nan, infinity, *brackets = _marked(data, b"\nNI{}[]")
+        if ((nan | infinity) & ~inside).any() and (respelled := standard(data)) != data:
+            return cls.of(respelled)
+        places, ends = marks.places(np.bitwise_or.reduce(brackets) & ~inside), marks.places(newlines)
+        opens = marks.one_of(marks.as_array(data).take(places), b"{[")
+        after = np.cumsum(opens.view(np.int8) * 2 - 1, dtype=np.int64)
         broken = marks.is_set(inside, ends) | (np.append(0, after)[places.searchsorted(ends)] != 0)
         broken[ends.searchsorted(places[after < 0][:1])] = True
         if broken.any():
             raise LineError(int(broken.argmax()), f"is not whole JSON: it may be cut short. {_ONE_A_LINE}")
         if after.max(initial=0) > DEEPEST:
             raise LineError.at_byte(data, places[after.argmax()], f"is nested more than {DEEPEST} deep. Flatten it.")
-        return cls(places, opens, after + ~opens, ends)
+        return cls(data, places, after + ~opens, ends)
 
-    def spans(self, depth: int) -> tuple[Ints, Ints]:
-        """Where each object or array of this depth starts, and where the text after it does."""
-        places = self.places[self.depths == depth]
-        return places[::2], places[1::2] + 1
+    def pairs(self, depth: int) -> Ints:
+        """(pairs, 2): the places in `places` at which each object or array of this depth opens and closes."""
+        return np.flatnonzero(self.depths == depth).reshape(-1, 2)
+
+
+def outside_strings(data: bytes, characters: bytes) -> marks.Bits:
+    inside, *found = _marked(data, characters)
+    return np.asarray(np.bitwise_or.reduce(found) & ~inside)
+
+
+def _marked(data: bytes, characters: bytes) -> list[marks.Bits]:
+    """The bytes inside strings, and then those that are each of these characters."""
+    plain = data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in data else data
+    quotes, *found = marks.marked(marks.as_array(plain), b'"' + characters)
+    return [marks.quoted(quotes), *found]
 
 
 def standard(data: bytes) -> bytes:
     """Python writes NaN and Infinity, which JSON lacks. They become null, and a number beyond any limit."""
-    if not marks.sliced(data, np.array([0, len(data)])).str.contains("NaN|Infinity").item():
+    if not outside_strings(data, b"NI").any():
         return data
     return _CONSTANT.sub(lambda match: _SPELLED.get(match[0], match[0]), data)
 

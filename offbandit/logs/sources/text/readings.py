@@ -5,8 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
+from offbandit.arrays import Ints
 from offbandit.logs.sources.text.dates import date_format, dates
 
 _SPACES = " \u00a0\u202f'’"
@@ -24,7 +26,16 @@ _RESPELLED = _TEXT.starts_with("+") | _TEXT.starts_with("-0") | (_TEXT.starts_wi
 def integers(values: pl.Series) -> pl.Series:
     """Only those that keep their spelling: not 007 or +7."""
     numbers = values.cast(pl.Int64, strict=False)
+    if values.str.len_bytes().sum() == _characters(numbers.drop_nulls().to_numpy()):  # any other spelling is longer
+        return numbers
     return _only(numbers, values.to_frame("text").select(~_RESPELLED).to_series())
+
+
+def _characters(numbers: Ints) -> int:
+    """How many it takes to write them all."""
+    sizes = np.abs(numbers).view(np.uint64)
+    longer = (np.count_nonzero(sizes >= 10**digits) for digits in range(1, len(str(sizes.max(initial=0)))))
+    return int(len(numbers) + np.count_nonzero(numbers < 0) + sum(longer))
 
 
 def _only(values: pl.Series, kept: pl.Series) -> pl.Series:

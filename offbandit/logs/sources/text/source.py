@@ -23,6 +23,7 @@ class Rows(NamedTuple):
     frame: pl.DataFrame
     lines: Ints  # of each row, from 0 within the chunk
     skipped: Counter[str]  # by reason
+    line_count: int
 
 
 class Parked(NamedTuple):

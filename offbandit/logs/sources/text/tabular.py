@@ -73,22 +73,22 @@ class TabularSource(TextSource):
                     )
 
     def _parse(self, columns: Sequence[str], typist: Typist) -> tuple[dict[str, Evidence], Counter[str]]:
-        def work(text: TabularFile, data: bytes) -> tuple[Parked, list[Evidence], Counter[str]]:
+        def work(text: TabularFile, data: bytes) -> tuple[int, tuple[Parked, list[Evidence], Counter[str]]]:
             names = set(text.names)
-            frame, lines, skipped = text.parse(data, [name for name in columns if name in names], as_text)
+            frame, lines, skipped, line_count = text.parse(data, [name for name in columns if name in names], as_text)
 
             def column(name: str) -> pl.Series:
                 folder = pl.Series(name, [text.file.partition.get(name)], pl.String)
                 return frame[name] if name in names else folder.new_from_index(0, len(lines))
 
             typed = [typist(column(name)) for name in columns]
-            parked = Parked.of(pl.DataFrame({values.name: values for values, _ in typed}), lines, store)
-            return parked, [found for _, found in typed], skipped
+            parked = Parked.of(pl.DataFrame({values.name: _narrowed(values) for values, _ in typed}), lines, store)
+            return line_count, (parked, [found for _, found in typed], skipped)
 
         respelled = [name for name, choice in typist.choices.items() if choice != Choice(".")]
         as_text, store, chunks = {*typist.labels, *respelled}, Store(), []
         evidence, skipped = {name: Evidence() for name in columns}, Counter[str]()
-        for first, _, (parked, found, skips) in scan([text for text in self._texts if text.names], work):
+        for first, (parked, found, skips) in scan([text for text in self._texts if text.names], work):
             chunks.append((first, parked))
             skipped += skips
             for whole, part in zip(evidence.values(), found, strict=True):
@@ -150,6 +150,11 @@ class TabularSource(TextSource):
                     f"Column {name!r} is read as names: as numbers, its values would lose leading zeros or digits."
                 )
                 yield Notice("digits_as_text", message)
+
+
+def _narrowed(values: pl.Series) -> pl.Series:
+    """Less to write and to read back."""
+    return values.shrink_dtype() if values.dtype.is_integer() else values
 
 
 def _problem(name: str, reading: str, evidence: Evidence, strays: list[tuple[int, str]]) -> Problem:

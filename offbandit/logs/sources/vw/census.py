@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from offbandit.logs.sources.vw.events import Events
@@ -28,24 +29,24 @@ class Census:
     @classmethod
     def of(cls, events: Events) -> "Census":
         rows = events.rows.drop("line")
-        census = cls(rows.height, skipped=events.skipped, schema=dict(rows.schema))
+        census = cls(rows.height, events.lines, skipped=events.skipped, schema=dict(rows.schema))
         census.present = Counter({column.name: column.count() for column in rows})
         census.is_downsampled = "weight" in rows and bool((rows["weight"] != 1).any())
         if "available" in rows:
             labels = pl.concat([rows["action"], rows["available"].explode().drop_nulls()])
             census.actions = dict.fromkeys(labels.unique(maintain_order=True))
             census.offer_counts = set(rows["available"].list.len().drop_nulls().unique())
-        values = events.features
-        census.features = _counts(values["name"])
-        census.texts = _counts((texts := values.drop_nulls("text"))["name"])
+        names, values = events.features
+        census.features = _counts(names, values["name"])
+        census.texts = _counts(names, (texts := values.drop_nulls("text"))["name"])
         firsts = texts.unique("name", keep="first").select("name", "row", "text")
-        census.first_texts = {name: (row, text) for name, row, text in firsts.iter_rows()}
+        census.first_texts = {names[name]: (row, text) for name, row, text in firsts.iter_rows()}
         return census
 
-    def add(self, later: "Census", lines: int) -> None:
+    def add(self, later: "Census") -> None:
         for name, (row, text) in later.first_texts.items():
             self.first_texts.setdefault(name, (self.rows + row, text))
-        self.rows, self.lines = self.rows + later.rows, self.lines + lines
+        self.rows, self.lines = self.rows + later.rows, self.lines + later.lines
         self.schema = later.schema if later.rows else self.schema
         self.actions |= later.actions
         self.offer_counts |= later.offer_counts
@@ -58,5 +59,6 @@ class Census:
             self.first_texts = {name: self.first_texts[name] for name in self.texts}
 
 
-def _counts(names: pl.Series) -> Counter[str]:
-    return Counter(dict(names.to_frame().group_by("name", maintain_order=True).len().iter_rows()))
+def _counts(names: pl.Series, places: pl.Series) -> Counter[str]:
+    counts = np.bincount(places.to_numpy(), minlength=len(names))
+    return Counter(dict(zip(names.filter(counts > 0).to_list(), counts[counts > 0].tolist(), strict=True)))

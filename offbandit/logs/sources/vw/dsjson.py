@@ -39,15 +39,14 @@ class _Spans(NamedTuple):
 
 
 def parse_dsjson(text: TextFile, data: bytes) -> Events:
-    data = jsontext.standard(data)
-    nesting = Nesting.of(data)
-    lists = _under_key("_multi", 3, data, nesting)
+    data = (nesting := Nesting.of(data)).data
+    lists = _under_key("_multi", 3, nesting)
     interiors = _Spans(lists.starts + 1, lists.stops - 1)
     rest = marks.joined(marks.sliced(data, np.concatenate([[0], interiors.edges, [len(data)]])).gather_every(2))
-    rows, skipped = _decisions(_fields(rest), _contexts(data, rest, nesting, interiors), nesting.ends.size)
-    rows = rows.join(_lists(data, nesting, lists), on="line", how="left", maintain_order="left")
+    rows, skipped = _decisions(_fields(rest), _contexts(rest, nesting, interiors), nesting.ends.size)
+    rows = rows.join(_lists(nesting, lists), on="line", how="left", maintain_order="left")
     rows = rows.with_columns(like=pl.col("line").first().over("list")).drop("list")
-    offers = _offers(data, nesting, lists.where(rows.filter(line=pl.col("like"))["place"].drop_nulls().to_numpy()))
+    offers = _offers(nesting, lists.where(rows.filter(line=pl.col("like"))["place"].drop_nulls().to_numpy()))
     rows = _with_actions(rows, named(_with_tags(offers), text.dialect.action_id, features))
     events = rows.select(
         "line",
@@ -59,17 +58,21 @@ def parse_dsjson(text: TextFile, data: bytes) -> Events:
         time=dates(rows["Timestamp"], "date").cast(pl.Datetime("us", "UTC")),
         id="EventId",
     )
-    return Events(events, features(rows["context"]), skipped)
+    return Events(events, features(rows["context"]), skipped, len(nesting.ends))
 
 
-def _leads(spans: _Spans, data: bytes, nesting: Nesting) -> pl.Series:
-    """The text before each span, back to the last bracket."""
-    return _Spans(nesting.places[nesting.places.searchsorted(spans.starts) - 1], spans.starts).texts(data)
+def _spans(pairs: Ints, nesting: Nesting) -> _Spans:
+    return _Spans(nesting.places[pairs[:, 0]], nesting.places[pairs[:, 1]] + 1)
 
 
-def _under_key(key: str, depth: int, data: bytes, nesting: Nesting) -> _Spans:
-    spans = _Spans(*nesting.spans(depth))
-    return spans.where(_leads(spans, data, nesting).str.strip_chars_end(": \t\r").str.ends_with(f'"{key}"').to_numpy())
+def _leads(pairs: Ints, nesting: Nesting) -> pl.Series:
+    """The text before each pair, back to the last bracket."""
+    return _Spans(nesting.places[pairs[:, 0] - 1], nesting.places[pairs[:, 0]]).texts(nesting.data)
+
+
+def _under_key(key: str, depth: int, nesting: Nesting) -> _Spans:
+    leads = _leads(pairs := nesting.pairs(depth), nesting).str.strip_chars_end(": \t\r")
+    return _spans(pairs[leads.str.ends_with(f'"{key}"').to_numpy()], nesting)
 
 
 def _fields(data: bytes) -> pl.DataFrame:
@@ -88,8 +91,8 @@ def _fields(data: bytes) -> pl.DataFrame:
     return fields.with_columns(line=lines, labelled=texts[lines].str.contains('"_label_cost"', literal=True))
 
 
-def _contexts(data: bytes, rest: bytes, nesting: Nesting, removed: _Spans) -> pl.DataFrame:
-    spans = _under_key("c", 2, data, nesting)
+def _contexts(rest: bytes, nesting: Nesting, removed: _Spans) -> pl.DataFrame:
+    spans = _under_key("c", 2, nesting)
     lost = np.append(0, np.cumsum(removed.stops - removed.starts))
     moved = _Spans(*(places - lost[removed.stops.searchsorted(places)] for places in spans))
     contexts = pl.DataFrame({"line": nesting.ends.searchsorted(spans.starts), "context": moved.texts(rest)})
@@ -116,18 +119,18 @@ def _decisions(fields: pl.DataFrame, contexts: pl.DataFrame, lines: int) -> tupl
     return rows, +skipped
 
 
-def _lists(data: bytes, nesting: Nesting, lists: _Spans) -> pl.DataFrame:
-    found = pl.DataFrame({"line": nesting.ends.searchsorted(lists.starts), "list": lists.texts(data)})
+def _lists(nesting: Nesting, lists: _Spans) -> pl.DataFrame:
+    found = pl.DataFrame({"line": nesting.ends.searchsorted(lists.starts), "list": lists.texts(nesting.data)})
     refuse(found, pl.col("line").diff() == 0, 'has the key "_multi" twice. Correct it.')
     return found.with_row_index("place")
 
 
-def _offers(data: bytes, nesting: Nesting, lists: _Spans) -> pl.DataFrame:
-    spans = _Spans(*nesting.spans(4))
-    spans = spans.where(lists.edges.searchsorted(spans.starts) % 2 == 1)
+def _offers(nesting: Nesting, lists: _Spans) -> pl.DataFrame:
+    pairs = nesting.pairs(4)
+    spans = _spans(pairs := pairs[lists.edges.searchsorted(nesting.places[pairs[:, 0]]) % 2 == 1], nesting)
     lines = nesting.ends.searchsorted(spans.starts)
-    offers = pl.DataFrame({"event": lines, "line": lines, "text": spans.texts(data)})
-    follows = pl.lit(_leads(spans, data, nesting)).str.contains(r"^(\[|\}\s*,)\s*$")
+    offers = pl.DataFrame({"event": lines, "line": lines, "text": spans.texts(nesting.data)})
+    follows = pl.lit(_leads(pairs, nesting)).str.contains(r"^(\[|\}\s*,)\s*$")
     refuse(offers, ~(follows & pl.col("text").str.starts_with("{")), "has a c._multi that is not a list of objects.")
     return offers
 

@@ -4,19 +4,35 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
+from offbandit.arrays import Ints, distinct
+from offbandit.logs.actions import labelled
 from offbandit.logs.sources.text.chunks import LineError
 
 UNLABELLED = "without a label"
 
 
+class Features(NamedTuple):
+    names: pl.Series
+    values: pl.DataFrame  # row, name as a place in `names`, and a number or a text; in order of row
+
+    @classmethod
+    def of(cls, names: pl.Series, row: Ints, name: Ints, number: pl.Series, text: pl.Series | None) -> "Features":
+        places = {"row": row.astype(np.int32), "name": name.astype(np.int32)}
+        return cls(
+            names,
+            pl.DataFrame(places | {"number": number, "text": pl.Series().clear(len(row)) if text is None else text}),
+        )
+
+
 class Events(NamedTuple):
     # line, action, cost and propensity; and any of available, weight, time, id and tag
     rows: pl.DataFrame
-    # row, name, and a number or a text; in order of row
-    features: pl.DataFrame
+    features: Features
     skipped: Counter[str]
+    lines: int
 
 
 def refuse(frame: pl.DataFrame, wrong: pl.Expr, message: str, shown: str = "line") -> None:
@@ -25,21 +41,24 @@ def refuse(frame: pl.DataFrame, wrong: pl.Expr, message: str, shown: str = "line
         raise LineError(frame["line"][first], message.replace("{}", repr(frame[shown][first]).removesuffix(".0")[:60]))
 
 
-def named(offers: pl.DataFrame, action_id: str | None, features: Callable[[pl.Series], pl.DataFrame]) -> pl.DataFrame:
+def named(offers: pl.DataFrame, action_id: str | None, features: Callable[[pl.Series], Features]) -> pl.DataFrame:
     """Add a `label` to each offer (event, line, text, tag). Order changes between events, so a place is no name."""
-    place = (pl.int_range(pl.len()).over("event") + 1).cast(pl.String)
+    event = offers["event"].to_numpy()
+    place = pl.lit(pl.Series(np.arange(len(event)) - event.searchsorted(event) + 1)).cast(pl.String)
     if action_id == "position":
         return offers.with_columns(label=place)
-    offers = offers.with_columns(label=pl.lit(None, pl.String) if action_id else pl.col("tag"))
-    if len(texts := offers.filter(pl.col("label").is_null())["text"].unique()):
-        names = _names(features(texts), action_id)
-        described = pl.col("text").replace_strict(texts.gather(names["row"]), names["label"], default=None)
-        offers = offers.with_columns(label=pl.coalesce("label", described.cast(pl.String)))
-        if action_id:
-            message = f"offers an action without the feature {action_id!r}. Check --action-id, such as namespace.name."
-            refuse(offers, pl.col("label").is_null(), message)
+    label = offers["tag"].clear(offers.height) if action_id else offers["tag"]
+    if label.has_nulls():
+        texts, text = labelled(offers["text"].set(label.is_not_null(), ""))
+        names = _names(features(texts.replace("", None)), action_id)
+        label = label.fill_null(texts.clear(len(texts)).scatter(names["row"], names["label"])[text])
+    offers = offers.with_columns(label=label)
+    if label.has_nulls():
+        message = f"offers an action without the feature {action_id!r}. Check --action-id, such as namespace.name."
+        refuse(offers, pl.col("label").is_null() & bool(action_id), message)
         offers = offers.with_columns(label=pl.coalesce("label", place))
-    if offers.select("event", "label").n_unique() == offers.height:
+    labels, code = labelled(offers["label"])
+    if len(distinct(event.astype(np.int64) * len(labels) + code)[0]) == offers.height:
         return offers
     # Each twin has a probability of its own, so each must be an action of its own.
     twin = pl.int_range(pl.len()).over("event", "label") + 1
@@ -47,10 +66,11 @@ def named(offers: pl.DataFrame, action_id: str | None, features: Callable[[pl.Se
 
 
 def value_text() -> pl.Expr:
-    return pl.coalesce("text", pl.col("number").cast(pl.String).str.strip_suffix(".0"))
+    return pl.coalesce(pl.col("text").cast(pl.String), pl.col("number").cast(pl.String).str.strip_suffix(".0"))
 
 
-def _names(features: pl.DataFrame, action_id: str | None) -> pl.DataFrame:
+def _names(found: Features, action_id: str | None) -> pl.DataFrame:
+    features = found.values.with_columns(pl.col("text").cast(pl.String), name=found.names[found.values["name"]])
     if action_id:
         words = features.filter(pl.col("name") == action_id).select("row", label=value_text())
     else:

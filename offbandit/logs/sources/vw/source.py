@@ -11,18 +11,19 @@ from offbandit.logs.problems import Problem
 from offbandit.logs.sources.dialect import Dialect
 from offbandit.logs.sources.files import File, partition_type
 from offbandit.logs.sources.store import Kept, Store, table_of
-from offbandit.logs.sources.table import Piece, Table
+from offbandit.logs.sources.table import Table
 from offbandit.logs.sources.text.chunks import TextFile, scan
 from offbandit.logs.sources.text.source import Parked, TextSource
 from offbandit.logs.sources.vw.census import Census
 from offbandit.logs.sources.vw.dsjson import parse_dsjson
-from offbandit.logs.sources.vw.lines import BlocksFile, parse_adf, parse_cats, parse_cb
-from offbandit.logs.sources.vw.pieces import EventPiece, FeatureColumn
+from offbandit.logs.sources.vw.lines import BlocksFile, LinesFile, parse_adf, parse_cats, parse_cb
+from offbandit.logs.sources.vw.pieces import EventPiece, FeatureColumn, Sparse
 
 MOST_FEATURES = 1_000  # columns; the log's features are sparse, and may be far more
 MOST_NAMED_ACTIONS = 10_000
 
 _PARSERS = {"vw-cb": parse_cb, "vw-adf": parse_adf, "vw-cats": parse_cats, "dsjson": parse_dsjson}
+_FILES = {"vw-adf": BlocksFile, "dsjson": TextFile}
 _PIECE_CELLS = 1 << 21
 
 
@@ -30,8 +31,8 @@ class VwSource(TextSource):
     def __init__(self, files: list[File], name: str, dialect: Dialect, form: str) -> None:
         super().__init__(files, name)
         self._form, self._census = form, Census()
-        self._sparse: list[Piece] = []
-        self._parse([(BlocksFile if form == "vw-adf" else TextFile)(file, dialect) for file in files])
+        self._sparse: list[Sparse] = []
+        self._parse([_FILES.get(form, LinesFile)(file, dialect) for file in files])
         if not self._census.rows:
             raise InputError(f"{name} has no event with a cost and a probability. {self._reading()}")
         self._actions = self._all_actions()
@@ -53,16 +54,16 @@ class VwSource(TextSource):
         return table_of(schema, self._pieces(schema))
 
     def _parse(self, texts: list[TextFile]) -> None:
-        def work(text: TextFile, data: bytes) -> tuple[Parked, Piece, Census]:
+        def work(text: TextFile, data: bytes) -> tuple[int, tuple[Parked, Sparse, Census]]:
             events = _PARSERS[self._form](text, data)
             parked = Parked.of(events.rows.drop("line"), events.rows["line"].to_numpy(), store)
-            return parked, store.keep(events.features).piece, Census.of(events)
+            return events.lines, (parked, Sparse.of(events.features, store), Census.of(events))
 
         store, chunks = Store(), []
-        for first, lines, (parked, sparse, census) in scan(texts, work):
+        for first, (parked, sparse, census) in scan(texts, work):
             chunks.append((first, parked))
             self._sparse.append(sparse)
-            self._census.add(census, lines)
+            self._census.add(census)
             if len(self._census.actions) > MOST_NAMED_ACTIONS and self._form != "vw-cb":
                 raise InputError(
                     f"{self.name} offers more than {MOST_NAMED_ACTIONS:,} distinct actions. If their features or tags "
