@@ -6,7 +6,7 @@ weights, so by Markov's inequality a healthy log wins 1/α with probability at m
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,9 +74,9 @@ def check_propensities(log: Log) -> list[Notice]:
     return [Notice("propensity_mismatch", message)]
 
 
-def changed_by_action(log: Log, sample: Batch, columns: Iterable[str]) -> list[str]:
+def changed_by_action(log: Log, sample: Batch, columns: Collection[str]) -> list[str]:
     """The columns whose values, weighted by 1/p, differ between actions."""
-    if log.roles.propensity == "estimate" or log.roles.rewards is not None:
+    if log.roles.propensity == "estimate" or log.roles.rewards is not None or not columns:
         return []
     features = Encoder.fit(sample.frame, list(columns), log.roles.categories, levels=_CELLS).features
     test = _Balance.of(sample, log.profile)

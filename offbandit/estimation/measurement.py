@@ -98,7 +98,8 @@ def _needs_model(log: Log, question: Question) -> bool:
 def _suspects(log: Log, policies: dict[str, Policy], question: Question) -> tuple[str, ...]:
     """The columns that the results take to be settled before the action."""
     read = [column for policy in policies.values() for column in policy.inputs]
-    return unique([*log.roles.context, *question.by, *log.where_columns, *read])
+    suspects = unique([*log.roles.context, *question.by, *log.where_columns, *read])
+    return tuple(column for column in suspects if column not in question.cleared)
 
 
 def _refuse_too_many(comparisons: int, by: list[Segments]) -> None:

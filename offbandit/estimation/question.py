@@ -22,6 +22,7 @@ class Question:
     effect: float | None
     seed: int
     segments: tuple[Segments, ...] = ()  # further ones, which read only the policies' columns
+    cleared: tuple[str, ...] = ()  # columns that were already found not to depend on the action
 
     @classmethod
     def of(

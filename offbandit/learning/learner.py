@@ -1,6 +1,6 @@
 """From a log to a policy and its honest value: split, score, take the argmax, and evaluate on the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from threadpoolctl import threadpool_limits
 
@@ -14,7 +14,7 @@ from offbandit.learning.certificate import certify
 from offbandit.learning.classes.base import Fitted, PolicyClass
 from offbandit.learning.classes.tables import Constants
 from offbandit.learning.rows import Rows
-from offbandit.learning.scoring import OBJECTIVES, Scorer, check_log, columns_scored, default_rows
+from offbandit.learning.scoring import OBJECTIVES, Scorer, check_log, columns_scored, default_rows, suspects_of
 from offbandit.learning.valuation import MOST_RULES, Valuation, rule_records
 from offbandit.logs.batch import Batch
 from offbandit.logs.columns import is_text
@@ -96,7 +96,8 @@ def _valued(
     log: Log, split: Split, lesson: Lesson, fitted: Fitted, rows: Rows, faults: list[Notice]
 ) -> tuple[Findings, dict[str, list[Record]]]:
     """The evaluation on the hold-out, if there is one, and the tables that describe the policy."""
-    policy, valuation = fitted.policy, Valuation(log.keep(split.held), lesson.question, lesson.baseline)
+    question = replace(lesson.question, cleared=suspects_of(log, lesson.policy_class.inputs))
+    policy, valuation = fitted.policy, Valuation(log.keep(split.held), question, lesson.baseline)
     details: dict[str, list[Record]] = {"rules": [], "tree": rules.nodes(policy) if isinstance(policy, Tree) else []}
     if isinstance(policy, Partition):
         details["rules"] = rule_records(policy, rows.sample.batch, valuation.lifts(policy) if split.share else {})

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from offbandit.logs.roles import MOST_FEATURES
 
 MOST_LEVELS = 250  # histogram boosting takes 255
 MOST_NESTING = 16
+_FURTHEST = 1e6  # standard deviations; beyond this, single precision would overflow when squared and summed
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Feature:
     @property
     def name(self) -> str:
         return self.column + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
+
+    @property
+    def width(self) -> int:
+        """Its columns in `Encoder.dense`."""
+        return len(self.levels) if self.kind == "category" else 1 + self.gaps
 
     def values(self, frame: pl.DataFrame) -> Floats:
         """Numbers, or places in `levels`; NaN where missing or infinite."""
@@ -76,6 +82,10 @@ class Encoder:
     def is_category(self) -> list[bool]:
         return [feature.kind == "category" for feature in self.features]
 
+    @property
+    def width(self) -> int:
+        return sum(feature.width for feature in self.features)
+
     def codes(self, frame: pl.DataFrame) -> Floats:
         """(rows, features), for trees: see `Feature.values`. Each column is contiguous."""
         codes = np.empty((frame.height, len(self.features)), order="F")
@@ -83,16 +93,19 @@ class Encoder:
             codes[:, place] = feature.values(frame)
         return codes
 
-    def dense(self, codes: Floats) -> Floats:
+    def dense(self, codes: Floats, dtype: type = np.float64) -> Any:
         """For linear models: numbers standardised, missing ones at the mean and flagged, categories one-hot."""
-        columns = [np.empty((len(codes), 0))]
-        for feature, values in zip(self.features, codes.T[:, :, None], strict=True):
+        inputs: Any = np.zeros((len(codes), self.width), dtype, order="F")
+        first = 0
+        for feature, values in zip(self.features, codes.T, strict=True):
+            absent = np.isnan(values)
             if feature.kind == "category":
-                columns.append(values == np.arange(len(feature.levels)))
+                inputs[~absent, first + values[~absent].astype(np.int64)] = 1
             else:
-                columns.append(np.where(np.isnan(values), 0.0, (values - feature.centre) / feature.spread))
-                columns += [np.isnan(values)] if feature.gaps else []
-        return np.hstack(columns)
+                inputs[:, first] = ((values - feature.centre) / feature.spread).clip(-_FURTHEST, _FURTHEST)
+                inputs[absent, first : first + feature.width] = [0, 1][: feature.width]
+            first += feature.width
+        return inputs
 
 
 def level_text(values: pl.Series) -> pl.Series:
@@ -116,8 +129,8 @@ def _fitted(frame: pl.DataFrame, feature: Feature, levels: int) -> Feature:
         commonest = counts.sort("count", "level", descending=[True, False])["level"].head(levels)
         return replace(feature, levels=tuple(commonest.sort()))
     values = feature.values(frame)
-    present = values[~np.isnan(values)]
-    if np.abs(present).max(initial=0) > 1e150:
+    present = values[~absent] if (absent := np.isnan(values)).any() else values
+    if max(present.max(initial=0), -present.min(initial=0)) > 1e150:
         raise InputError(f"Feature {feature.name!r} has values beyond 1e150, whose squares overflow. Rescale it.")
     centre, spread = (float(present.mean()), float(present.std())) if len(present) else (0.0, 0.0)
     return replace(feature, centre=centre, spread=spread or 1.0, gaps=len(present) < len(values))

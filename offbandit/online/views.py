@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,12 @@ from offbandit.errors import InputError, listing
 from offbandit.logs.batch import Batch
 from offbandit.logs.features import Encoder
 from offbandit.logs.log import Log
-from offbandit.online.compiled import plain
 from offbandit.policies.base import Policy
 from offbandit.policies.choice import Picks
 
 MOST_CONTEXT_CELLS = 2_000_000  # distinct contexts times actions
 _SLICE_CELLS = 1 << 21
+_CACHED_CELLS = 1 << 18
 
 
 class View(ABC):
@@ -134,10 +133,14 @@ class Features(View):
     def columns(self) -> tuple[str, ...]:
         return self.encoder.columns
 
-    @cached_property
+    @property
     def width(self) -> int:
-        return 1 + int(self.encoder.dense(np.empty((0, len(self.encoder.features)))).shape[1])
+        return 1 + self.encoder.width
 
     def __call__(self, batch: Batch) -> Floats:
-        features: Floats = plain(np.insert(self.encoder.dense(self.encoder.codes(batch.frame)), 0, 1.0, axis=1))
+        features = np.ones((len(batch), self.width))
+        for start in range(0, len(batch), step := max(_CACHED_CELLS // self.width, 2048)):
+            features[start : start + step, 1:] = self.encoder.dense(
+                self.encoder.codes(batch.frame[start : start + step])
+            )
         return features

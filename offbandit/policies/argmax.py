@@ -15,7 +15,6 @@ from offbandit.policies.learned import Learned
 Singles = NDArray[np.float32]
 
 _STEP_CELLS = 1 << 21
-_FURTHEST = 1e6  # standard deviations; beyond this, single precision would overflow when squared and summed
 
 
 class Model(ABC):
@@ -44,7 +43,7 @@ class Argmax(Learned):
 
     def decide(self, frame: pl.DataFrame, offered: Bools | None) -> Ints:
         picked = np.empty(frame.height, dtype=np.int64)
-        step = max(_STEP_CELLS // max(input_width(self.encoder), len(self.actions), 256), 16)
+        step = max(_STEP_CELLS // max(self.encoder.width, len(self.actions), 256), 16)
         for start in range(0, frame.height, step):
             rows = slice(start, start + step)
             merit = np.full((len(picked[rows]), len(self.actions)), -np.finfo(float).max)
@@ -56,8 +55,5 @@ class Argmax(Learned):
 
 def model_inputs(encoder: Encoder, frame: pl.DataFrame) -> Singles:
     """In single precision, as scikit-learn's trees read them, so that a stored tree cuts exactly where it did."""
-    return np.ascontiguousarray(encoder.dense(encoder.codes(frame)).clip(-_FURTHEST, _FURTHEST), dtype=np.float32)
-
-
-def input_width(encoder: Encoder) -> int:
-    return sum(len(f.levels) if f.kind == "category" else 1 + f.gaps for f in encoder.features)
+    inputs: Singles = encoder.dense(encoder.codes(frame), np.float32)
+    return inputs

@@ -8,7 +8,7 @@ import numpy as np
 from offbandit.logs.actions import MOST_ACTIONS, Actions, Cells
 from offbandit.logs.features import Feature
 from offbandit.logs.sql import Rule
-from offbandit.policies.argmax import Argmax, input_width
+from offbandit.policies.argmax import Argmax
 from offbandit.policies.footprint import CHECK, Footprint, Mark, Split
 from offbandit.policies.learned import Learned
 from offbandit.policies.member import Member
@@ -63,7 +63,7 @@ def _check_policy(policy: Learned | Member) -> None:
     ensure(within(order, actions) and len(np.unique(order)) == len(order) and whole, "the actions' order is malformed")
     if isinstance(policy, Argmax):
         ensure(within(policy.outputs, actions) and len(policy.outputs), "the model has outputs for no action")
-        ensure(policy.model.width(input_width(policy.encoder)) == len(policy.outputs), "the model has wrong outputs")
+        ensure(policy.model.width(policy.encoder.width) == len(policy.outputs), "the model has wrong outputs")
     if isinstance(policy, Partition):
         ensure(within(policy.plays, actions), "a leaf plays no action")
         ensure(policy.logged is None or policy.logged.shape == (len(policy.plays), actions), "the leaves are malformed")

@@ -84,7 +84,7 @@ class Grid:
 def _thresholds(values: Floats, bins: int, is_date: bool) -> Floats:
     """One in every gap between values, or if those are too many, in the gap above each quantile."""
     ordered = np.sort(values)
-    below = distinct = np.unique(ordered)
+    below = distinct = ordered[np.diff(ordered, prepend=-np.inf) > 0]
     if len(distinct) > bins:
         below = np.unique(ordered[np.arange(1, bins) * len(ordered) // bins - 1])
         below = np.unique(np.minimum(below, distinct[-2]))

@@ -13,7 +13,7 @@ from offbandit.learning.classes.modelled import Modelled, gains
 from offbandit.learning.exporting import STORABLE, can_export, exported
 from offbandit.learning.rows import Scored
 from offbandit.logs.features import Encoder
-from offbandit.policies.argmax import Model, input_width, model_inputs
+from offbandit.policies.argmax import Model, model_inputs
 from offbandit.policies.custom import named_frame
 from offbandit.policies.models import Beside
 
@@ -61,7 +61,7 @@ class Classifiers(Estimators):
     def model(self, rows: Scored, encoder: Encoder) -> tuple[Model, Ints] | None:
         gain = gains(rows)
         row, action = np.nonzero(gain)
-        weight, most = gain[row, action], min(max(_MOST_EXAMPLES, len(rows)), _MOST_VALUES // input_width(encoder))
+        weight, most = gain[row, action], min(max(_MOST_EXAMPLES, len(rows)), _MOST_VALUES // encoder.width)
         if len(row) > most:
             # Light examples are thinned, and those kept weigh more, which leaves every expected weight as it was.
             chance = np.minimum(weight * most / weight.sum(), 1.0)

@@ -12,7 +12,7 @@ from offbandit.learning.classes.tables import Constants
 from offbandit.learning.rows import Rows, Scored
 from offbandit.logs.batch import Batch
 from offbandit.logs.features import Encoder
-from offbandit.policies.argmax import Argmax, Model, input_width
+from offbandit.policies.argmax import Argmax, Model
 
 MOST_INPUTS = 25_000  # with a column for each level of a category
 _MOST_VALUES = 1 << 26  # rows times inputs
@@ -29,7 +29,7 @@ class Modelled(PolicyClass):
 
     def learn(self, rows: Rows) -> Fitted:
         sample = rows.sample
-        if (width := input_width(encoder := self.encoder(sample.batch))) > MOST_INPUTS:
+        if (width := (encoder := self.encoder(sample.batch)).width) > MOST_INPUTS:
             raise InputError(
                 f"Class {self.name} would read {width:,} inputs, one for each number and each level of a category, "
                 f"and the limit is {MOST_INPUTS:,}. Name fewer features."

@@ -28,6 +28,7 @@ _TUNING_ROWS, _TUNING_CENTRES = 15_000, 150
 _FOLDS = 5
 _MOST_TRIED = 32  # inputs at a split
 _MOST_LEAVES = 3_000  # about, in one tree for every action
+_LEAF_ROWS, _FEWEST_DRAWN = 5, 500  # a tree with larger leaves is grown on a share of the rows, and others on others
 
 
 class Part(NamedTuple):
@@ -72,7 +73,7 @@ def _groups(rows: Scored, inputs: Any) -> tuple[list[Group], Floats]:
         overall + (weight[m] * (target[m] - overall)).sum(axis=0) / (weight[m].sum() + _PRIOR_ROWS) for m in members
     ]
     groups = [
-        Group(inputs[m], target[m] - mean, weight[m], (low - mean, high - mean))
+        Group(inputs.T.take(m, axis=1).T, target[m] - mean, weight[m], (low - mean, high - mean))
         for m, mean in zip(members, means, strict=True)
     ]
     return groups, np.concatenate(means)
@@ -125,12 +126,15 @@ def _piecewise(groups: list[Group], trees: int, min_leaf: int, rng: np.random.Ge
     def grown(place: int) -> tuple[list[Nodes], Floats]:
         group, nodes, state = groups[place], [], np.random.RandomState(seeds[place])
         fold, left_out = np.arange(len(group.target)) % _FOLDS, np.zeros_like(group.target)
+        held = [np.ascontiguousarray(group.inputs[number::_FOLDS][: len(fold) - 1]) for number in range(_FOLDS)]
+        leaf = min(max(_LEAF_ROWS, min_leaf * _FEWEST_DRAWN // len(fold)), min_leaf)
         for number in range(rounds * _FOLDS):
             out = (fold == number % _FOLDS) & (len(fold) > 1)
-            tree = ExtraTreeRegressor(min_samples_leaf=min_leaf, max_features=tried, random_state=state)
+            drawn = ~out & (state.random(len(fold)) < leaf / min_leaf)
+            tree = ExtraTreeRegressor(min_samples_leaf=leaf, max_features=tried, random_state=state)
             with config_context(skip_parameter_validation=True):
-                tree.fit(group.inputs, group.target, group.weight[:, 0] * ~out, check_input=False)
-            left_out[out] += tree.tree_.value[tree.tree_.apply(group.inputs[out]), :, 0] / rounds
+                tree.fit(group.inputs, group.target, group.weight[:, 0] * drawn, check_input=False)
+            left_out[out] += tree.tree_.value[tree.tree_.apply(held[number % _FOLDS]), :, 0] / rounds
             nodes.append(tree_nodes(tree, 1 / (rounds * _FOLDS), place))
         return nodes, left_out
 

@@ -1,13 +1,14 @@
 """The choice among classes, by what each one's policy earns on rows that it was not fitted to."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
 import numpy as np
 
 from offbandit.arrays import Bools, Floats, total_by
-from offbandit.engine import progress
+from offbandit.engine import Threads, progress
 from offbandit.learning.classes.base import Fitted, PolicyClass
 from offbandit.learning.classes.modelled import MOST_INPUTS, Modelled
 from offbandit.learning.classes.tables import Tables
@@ -15,7 +16,6 @@ from offbandit.learning.classes.trees import Trees, search_steps
 from offbandit.learning.rows import Rows, Scored
 from offbandit.logs.batch import Batch
 from offbandit.logs.roles import unique
-from offbandit.policies.argmax import input_width
 
 # A finite class, whose rules can be read and checked, ties if it is behind the best by no more than either of these.
 TIE_ERRORS = 0.5  # standard errors of the paired difference
@@ -81,12 +81,13 @@ class Auto(Selection):
 def _suits(candidate: PolicyClass, batch: Batch) -> bool:
     actions = len(batch.actions)
     if isinstance(candidate, Tables):
-        return candidate.cells(batch) * actions * _ROWS_IN_A_CELL <= len(batch)
+        most = len(batch) // (actions * _ROWS_IN_A_CELL)
+        return all(candidate.cells(rows) <= most for rows in (batch.take(slice(most + 1)), batch))
     if isinstance(candidate, Trees):
         grid = candidate.grid(batch)
         steps = search_steps(grid, actions, candidate.depth, len(batch))
         return candidate.fits(grid, actions) and steps <= _AUTO_STEPS[0] + _AUTO_STEPS[1] * len(batch)
-    return not isinstance(candidate, Modelled) or input_width(candidate.encoder(batch)) <= MOST_INPUTS
+    return not isinstance(candidate, Modelled) or candidate.encoder(batch).width <= MOST_INPUTS
 
 
 def _size(candidate: PolicyClass, batch: Batch) -> float:
@@ -105,11 +106,18 @@ def _folds(batch: Batch, seed: int) -> list[Bools]:
 def _validated(candidates: list[PolicyClass], sample: Scored, folds: list[Bools]) -> tuple[Floats, Floats]:
     """What each candidate earns on each independent unit of the validation rows, and the units' weights."""
     earned, judged = np.zeros((len(candidates), len(sample))), np.any(folds, axis=0)
-    for number, held in enumerate(folds):
-        fitting, judging = Rows(sample.take(~held)), sample.take(held)
-        for place, candidate in enumerate(candidates):
-            progress.get()("Choosing a class", number * len(candidates) + place, len(folds) * len(candidates))
-            earned[place, held] = candidate.learn(fitting).policy.choose(judging.batch).average(judging.scores)
+
+    def trials() -> Iterator[tuple[int, Bools, Rows, Scored]]:
+        for held in folds:
+            fitting, judging = Rows(sample.take(~held)), sample.take(held)
+            yield from ((place, held, fitting, judging) for place in reversed(range(len(candidates))))  # slowest first
+
+    def run(trial: tuple[int, Bools, Rows, Scored]) -> None:
+        place, held, fitting, judging = trial
+        earned[place, held] = candidates[place].learn(fitting).policy.choose(judging.batch).average(judging.scores)
+
+    for done, _ in enumerate(Threads().map(run, trials()), start=1):
+        progress.get()("Choosing a class", done, len(folds) * len(candidates))
     units, unit = np.unique(sample.batch.key[judged], return_inverse=True)
     totals = [total_by(unit, (values * sample.weight)[judged], len(units)) for values in (*earned, 1.0)]
     return np.array(totals[:-1]), totals[-1]
