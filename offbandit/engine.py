@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-from threading import TIMEOUT_MAX
+from threading import TIMEOUT_MAX, Lock
 from typing import Any, Protocol, TypeVar
 
 from offbandit.errors import InputError
@@ -24,6 +24,9 @@ progress: ContextVar[Callable[[str, int, int], None]] = ContextVar("progress", d
 
 
 class Engine(Protocol):
+    @property
+    def threads(self) -> int: ...
+
     def map(self, work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]: ...
 
 
@@ -31,10 +34,12 @@ class Engine(Protocol):
 class Threads:
     """numpy, polars, pyarrow and compiled loops release the interpreter's lock, so threads use every core."""
 
+    threads: int = CORES
+
     def map(self, work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
-        pool = ThreadPoolExecutor(CORES)
+        pool = ThreadPoolExecutor(self.threads)
         try:
-            yield from _in_order((pool.submit(work, item) for item in items), ahead=2 * CORES)
+            yield from _in_order((pool.submit(work, item) for item in items), ahead=2 * self.threads)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -43,10 +48,14 @@ class Threads:
 class Cluster:
     client: Any
 
-    def map(self, work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
-        threads = sum(self.client.nthreads().values())
-        if not threads:
+    @property
+    def threads(self) -> int:
+        if not (threads := sum(self.client.nthreads().values())):
             raise InputError("The Dask scheduler has no workers. Start some with: dask worker ADDRESS")
+        return int(threads)
+
+    def map(self, work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
+        threads = self.threads
         # A task that returns the function ships it once, and runs again if the worker that holds it is lost.
         shipped = self._submit(lambda: work)
         yield from _in_order((self._submit(_apply, shipped, item) for item in items), ahead=3 * threads)
@@ -57,6 +66,31 @@ class Cluster:
         # Rows that only this machine holds travel inside their task, so that a lost worker loses nothing.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
             return self.client.submit(*call, pure=False)
+
+
+class Watch:
+    """Lets the threads at work report their progress, and stops them once one fails or the caller has gone."""
+
+    def __init__(self, stage: str = "", total: int = 0) -> None:
+        self.stage, self.total, self.done, self.show = stage, total, 0, progress.get()
+        self.stop: BaseException | None = None
+        self.lock = Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Watch, ()  # on a cluster there is nobody to tell
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *failure: object) -> None:
+        self.stop = InterruptedError()
+
+    def advance(self, steps: int) -> None:
+        if self.stop is not None:
+            raise self.stop
+        with self.lock:
+            self.done += steps
+            self.show(self.stage, min(self.done, self.total), self.total)
 
 
 def engine_for(scheduler: Any = None) -> Engine:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from offbandit.arrays import Floats, Ints
 from offbandit.engine import one_thread
 from offbandit.estimation.examples import Examples, Predictor, Regression
-from offbandit.logs.features import MOST_LEVELS
+from offbandit.logs.features import MOST_LEVELS, coarsen
 
 Masks = NDArray[np.uint32]  # (…, trees)
 
@@ -27,7 +27,11 @@ def fit_boosting(rows: Examples, is_category: list[bool], seed: int) -> Regressi
     means, present = rows.action_means(prior_rows=2.0), np.flatnonzero(~np.isnan(rows.inputs).all(axis=0))
     rank = np.argsort(np.argsort(-np.bincount(rows.action, minlength=rows.actions), kind="stable"))
     about_action = np.column_stack([np.minimum(rank, MOST_LEVELS), means])
-    inputs = np.hstack([about_action[rows.action], rows.inputs[:, present]])
+    inputs = np.empty((len(rows.action), 2 + len(present)), order="F")
+    for place, column in enumerate([*about_action[rows.action].T, *(rows.inputs[:, j] for j in present)]):
+        inputs[:, place] = column
+    if rows.weight is not None:
+        coarsen(inputs)
     categories = np.array([True, False, *np.array(is_category)[present]])
     model = _untrained(len(inputs), categories, seed)
     with one_thread():

@@ -12,6 +12,7 @@ from offbandit.arrays import Bools, Floats, Ints, total_by
 from offbandit.engine import Threads
 from offbandit.logs.batch import Batch
 from offbandit.logs.log import Log
+from offbandit.policies.choice import Picks
 from offbandit.policies.learned import first_on_offer
 
 _PART_ROWS = 50_000  # not set by the number of cores, so that sums are the same on every machine
@@ -28,12 +29,19 @@ class Scored:
     batch: Batch
     scores: Floats  # (rows, actions); higher is better
     observed: Floats | None = None  # the logged action's reward, less a function of the context alone
+    ips: Floats | None = None  # the logged action's `ips` score, where `scores` are doubly robust
 
     def __len__(self) -> int:
         return len(self.batch)
 
     def take(self, rows: Bools | Ints | slice) -> "Scored":
-        return Scored(self.batch.take(rows), self.scores[rows], None if self.observed is None else self.observed[rows])
+        extras = (None if values is None else values[rows] for values in (self.observed, self.ips))
+        return Scored(self.batch.take(rows), self.scores[rows], *extras)
+
+    def without_model(self) -> "Scored":
+        if self.ips is None:
+            return self
+        return Scored(self.batch, Picks(self.batch.action).table(len(self.batch.actions)) * self.ips[:, None])
 
     @property
     def weight(self) -> Floats:

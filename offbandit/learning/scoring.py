@@ -39,7 +39,7 @@ class Scorer:
         scores = np.zeros(shape) if self.model is None else self.outcome.utility(self.model.table(batch))
         observed = _less_baseline(reward, scores.mean(axis=1))
         scores[logged] = score(1 / batch.propensity, reward, scores[logged], scores[logged])
-        return Scored(batch, scores, observed)
+        return Scored(batch, scores, observed, None if self.model is None else reward / batch.propensity)
 
     def rows(self, log: Log, sample: Batch, columns: tuple[str, ...], count: int) -> Rows:
         """`count` is the number of the log's rows. If the sample has them all, the log is not read again."""
@@ -47,7 +47,7 @@ class Scorer:
 
     def without_model(self, rows: Rows) -> Rows:
         plain = replace(self, model=None)
-        return Rows(plain(rows.sample.batch), rows.stream and replace(rows.stream, score=plain))
+        return Rows(rows.sample.without_model(), rows.stream and replace(rows.stream, score=plain))
 
 
 def columns_scored(log: Log, read: tuple[str, ...]) -> tuple[str, ...]:

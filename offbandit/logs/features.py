@@ -12,7 +12,7 @@ from offbandit.errors import InputError
 from offbandit.logs.columns import is_text, numbers
 from offbandit.logs.roles import MOST_FEATURES
 
-MOST_LEVELS = 250  # histogram boosting takes 255
+MOST_LEVELS, _MOST_BINS = 250, 255  # the latter is what histogram boosting takes
 MOST_NESTING = 16
 _FURTHEST = 1e6  # standard deviations; beyond this, single precision would overflow when squared and summed
 
@@ -106,6 +106,18 @@ class Encoder:
                 inputs[absent, first : first + feature.width] = [0, 1][: feature.width]
             first += feature.width
         return inputs
+
+
+def coarsen(inputs: Any) -> None:
+    """Round each column, in place, to the nearest of at most 255 of its values.
+
+    Histogram boosting then cuts halfway between those. Given weights, it takes seconds to find cuts of its own.
+    """
+    for column in inputs.T:
+        present = np.sort(column[known := ~np.isnan(column)])
+        if np.count_nonzero(np.diff(present)) >= _MOST_BINS:
+            kept = np.unique(present[np.linspace(0, len(present) - 1, _MOST_BINS).astype(np.int64)])
+            column[known] = kept[(kept[:-1] / 2 + kept[1:] / 2).searchsorted(column[known])]
 
 
 def level_text(values: pl.Series) -> pl.Series:

@@ -23,7 +23,7 @@ from offbandit.logs.hashing import uniform
 from offbandit.logs.outcomes import Outcome
 from offbandit.logs.profile import Profile
 from offbandit.logs.roles import DERIVED_PROPENSITIES, Roles, no_features, unique
-from offbandit.logs.sources.table import Source, Table
+from offbandit.logs.sources.table import FRAME_ROWS, Source, Table
 from offbandit.logs.survey import Survey
 
 Part = TypeVar("Part")
@@ -111,7 +111,7 @@ class Log:
         def work(frame: pl.DataFrame, row: Ints) -> Part | None:
             return reduce(merged, map(summarise, batches(frame, row)), None)
 
-        whole = table.fold(names, work, merged, self.engine, stage)
+        whole = table.fold(names, work, merged, self.engine, stage, _frame_rows(wide))
         if whole is None:
             raise InputError(f"No rows of {self.source.name} are left for this step. Use a longer log.")
         return whole
@@ -128,7 +128,7 @@ class Log:
     def batches(self, columns: Iterable[str] = (), *, wide: bool = False) -> Iterator[Batch]:
         """The batches one by one, in order. None is empty."""
         table, names, batches = self._plan(columns, wide)
-        return (batch for frame, row in table.frames(names) for batch in batches(frame, row))
+        return (batch for frame, row in table.frames(names, _frame_rows(wide)) for batch in batches(frame, row))
 
     def sample(self, size: int, columns: Iterable[str] = (), seed: int = 0) -> Batch:
         """About `size` rows from all over the log, or all if it has no more. Very wide rows make it smaller."""
@@ -259,6 +259,11 @@ class Log:
         log = copy.copy(self)
         log.__dict__["_surveyed"] = self._surveyed
         return log
+
+
+def _frame_rows(wide: bool) -> int:
+    """Where each row is much work, shorter frames let a short log use every core."""
+    return FRAME_ROWS // 4 if wide else FRAME_ROWS
 
 
 def _cut(

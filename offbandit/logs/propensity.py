@@ -12,7 +12,7 @@ from offbandit.errors import InputError
 from offbandit.findings import Notice
 from offbandit.logs.batch import Batch
 from offbandit.logs.boundary import Boundary
-from offbandit.logs.features import Encoder
+from offbandit.logs.features import Encoder, coarsen
 from offbandit.logs.profile import Profile
 
 TRAINING_ROWS = 100_000
@@ -133,7 +133,10 @@ def _log_probabilities(rows: Batch, encoder: Encoder) -> Callable[[Floats, Float
     readers = readers if len(np.unique(rows.action)) > 1 and varying.any() else []
     with one_thread():
         for model, read in readers:
-            model.fit(read(codes), rows.action, sample_weight=rows.sample_weight)
+            inputs = read(codes)
+            if model is boosting and rows.sample_weight is not None:
+                coarsen(inputs)
+            model.fit(inputs, rows.action, sample_weight=rows.sample_weight)
 
     def predict(codes: Floats, blend: Floats) -> Floats:
         logs = np.tile(log_shares[:, None], (len(codes), 1, 3))

@@ -1,13 +1,12 @@
 """One run of an algorithm, driven through a loop in stretches; and many runs, spread over cores or a cluster."""
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from offbandit.arrays import Bools, Hashes, Ints
-from offbandit.engine import CORES, Cluster, Engine, progress
+from offbandit.engine import Cluster, Engine, Watch
 from offbandit.errors import InputError
 from offbandit.logs.batch import Batch
 from offbandit.online.algorithm import NEVER, Algorithm
@@ -67,25 +66,6 @@ def check_count(value: Any, option: str, most: int) -> None:
         raise InputError(f"{option} is {value!r}. It must be a whole number from 1 to {most:,}.")
 
 
-class Watch:
-    """Lets the threads at work report their progress, and stops them once one fails or the caller has gone."""
-
-    def __init__(self, stage: str = "", total: int = 0) -> None:
-        self.stage, self.total, self.done, self.show = stage, total, 0, progress.get()
-        self.stop: BaseException | None = None
-        self.lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Watch, ()  # on a cluster there is nobody to tell
-
-    def advance(self, steps: int) -> None:
-        if self.stop is not None:
-            raise self.stop
-        with self.lock:
-            self.done += steps
-            self.show(self.stage, min(self.done, self.total), self.total)
-
-
 def spread(
     work: Callable[[Sequence[Item], Watch], list[Output]],
     items: Sequence[Item],
@@ -97,8 +77,7 @@ def spread(
     hand may hold only `most`.
     """
     remote = isinstance(engine, Cluster)
-    threads = sum(engine.client.nthreads().values()) if isinstance(engine, Cluster) else CORES
-    hands = min(len(items), max(threads, -(-len(items) // most)))
+    hands = min(len(items), max(engine.threads, -(-len(items) // most)))
     outputs: list[Any] = [None] * len(items)
 
     def played(hand: int) -> list[Output]:
@@ -108,10 +87,8 @@ def spread(
             watch.stop = watch.stop or error
             raise
 
-    try:
+    with watch:
         for hand, found in enumerate(engine.map(played, range(hands))):
             outputs[hand::hands] = found
             watch.advance(watch.total // hands if remote else 0)
-    finally:
-        watch.stop = InterruptedError()
     return outputs

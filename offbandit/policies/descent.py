@@ -21,21 +21,23 @@ def add_leaves(
     values: Floats,
     merit: Floats,
 ) -> None:
-    rows, nodes = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
+    # Unsigned places spare the test for negative indices.
+    rows, nodes, branches = np.empty(_BLOCK, np.uint64), np.empty(_BLOCK, np.uint64), children.ravel().view(np.uint64)
     for start in range(0, len(inputs), _BLOCK):
-        size = min(_BLOCK, len(inputs) - start)
+        block, sums = inputs[start : start + _BLOCK], merit[start : start + _BLOCK]
         for tree in range(len(roots)):
-            for place in range(size):
+            for place in range(len(block)):
                 rows[place], nodes[place] = place, roots[tree]
-            walking = size if feature[roots[tree]] >= 0 else 0
+            walking = np.uint64(len(block) if feature[roots[tree]] >= 0 else 0)
             while walking:
-                count, walking = walking, 0
+                count, walking = walking, np.uint64(0)
                 for place in range(count):
                     row = rows[place]
                     node = nodes[row]
-                    nodes[row] = node = children[node, int(inputs[start + row, feature[node]] > threshold[node])]
-                    rows[walking] = row
-                    walking += int(feature[node] >= 0)
-            for row in range(size):
-                for output in range(values.shape[1]):
-                    merit[start + row, first_output[tree] + output] += values[nodes[row], output]
+                    node = branches[node + node + np.uint64(block[row, np.uint64(feature[node])] > threshold[node])]
+                    nodes[row], rows[walking] = node, row
+                    walking += np.uint64(feature[node] >= 0)
+            for output in range(values.shape[1]):
+                column = np.uint64(first_output[tree] + output)
+                for place in range(len(block)):
+                    sums[place, column] += values[nodes[place], output]

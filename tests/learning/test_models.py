@@ -14,7 +14,7 @@ import offbandit as ob
 from offbandit.learning.classes import Scope, estimators, parse_class
 from offbandit.learning.classes.ridge import PENALTIES, Group, ridge
 from offbandit.learning.exporting import Foreign, exported
-from tests.learning.worlds import FEATURES, accuracy, best_action, planted
+from tests.learning.worlds import FEATURES, accuracy, best_action, codes, planted
 
 BY_NAME = make_column_transformer((preprocessing.OneHotEncoder(), ["group"]), remainder="passthrough")
 CLASSES = [
@@ -44,7 +44,7 @@ def test_full_information(spec):
     assert accuracy(ob.learn(frame, spec, rewards="pay_", features=FEATURES, holdout=0).policy) > 0.9
 
 
-@pytest.mark.parametrize("spec", ["linear", tree.DecisionTreeClassifier(max_depth=1)], ids=str)
+@pytest.mark.parametrize("spec", ["linear", "forest", "boosting", tree.DecisionTreeClassifier(max_depth=1)], ids=str)
 def test_the_reduction_weighs_scores_and_does_not_count_winners(monkeypatch, spec):
     """A wins three rows in four by a little, and B the fourth by a lot. All scores are negative."""
     monkeypatch.setattr(estimators, "_MOST_EXAMPLES", 100)
@@ -138,3 +138,22 @@ def test_auto_takes_a_rule_when_one_is_enough_and_a_model_when_not():
     x = np.random.default_rng(0).normal(size=(400, 4))
     frame = pl.DataFrame(x, ["x0", "x1", "x2", "x3"]).with_columns(r0=(x**2).sum(axis=1), r1=3.4)
     assert ob.learn(frame, features="x*", rewards="r", holdout=0).facts["class"] == "regression"
+
+
+def test_thinned_doubly_robust_examples_give_way_to_ips_scores(monkeypatch):
+    rng, actions = np.random.default_rng(0), 12
+    frame = planted(6000).with_columns(action=rng.integers(0, actions, 6000), propensity=1 / actions)
+    pays = np.where(frame["action"] == (frame["x"] > 0), 0.8, 0.3)
+    frame, model = frame.with_columns(reward=rng.random(6000) < pays), linear_model.LogisticRegression()
+    assert "ips_scores" not in codes(ob.learn(frame, model, features="x", holdout=0))
+    monkeypatch.setattr(estimators, "_MOST_EXAMPLES", 100)
+    assert "ips_scores" in codes(ob.learn(frame, model, features="x", holdout=0))
+
+
+def test_the_mean_leverage_is_as_good_as_each_row_s_own(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 20))
+    groups = [Group(x, x[:, :1] + rng.normal(size=(3000, 1)), np.ones((3000, 1)), (-99, 99))]
+    quick = ridge(groups, np.asarray)
+    monkeypatch.setattr("offbandit.learning.classes.ridge._MANY_ROWS", 10**6)
+    assert quick.error == pytest.approx(ridge(groups, np.asarray).error, rel=1e-3)

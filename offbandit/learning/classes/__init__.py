@@ -8,7 +8,7 @@ policy_class.log_size(batch)                               # ln|Π|, or None if 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -16,6 +16,7 @@ from typing import Any
 from offbandit.errors import InputError, users_code
 from offbandit.learning.classes import estimators
 from offbandit.learning.classes.base import PolicyClass, Scope
+from offbandit.learning.classes.ensembles import Boostings, Forests
 from offbandit.learning.classes.finite import MOST_MEMBERS, Finite
 from offbandit.learning.classes.linear import Linears
 from offbandit.learning.classes.regression import Regression
@@ -37,7 +38,7 @@ CLASSES: dict[str, dict[str, Setting]] = {
     "finite": {"model": inner_spec()},
     "tree": {"depth": whole(2, 1, MOST_DEPTH), "bins": whole(32, 2, MOST_BINS), "min_leaf": positive(1)},
     "linear": {"penalty": positive(1.0)},
-    "forest": {"trees": whole(100, 1, 10_000), "min_leaf": whole(25, 1), "depth": whole(None, 1, 1_000)},
+    "forest": {"trees": whole(100, 1, 10_000), "min_leaf": whole(10, 1), "depth": whole(None, 1, 1_000)},
     "boosting": {
         "rounds": whole(100, 1, 10_000),
         "rate": positive(0.1, 1),
@@ -45,6 +46,13 @@ CLASSES: dict[str, dict[str, Setting]] = {
         "min_leaf": whole(25, 1),
     },
     "regression": {"centres": whole(400, 1, 4_000), "trees": whole(50, 5, 10_000)},
+}
+_KINDS: dict[str, Callable[..., PolicyClass]] = {
+    "tree": Trees,
+    "linear": Linears,
+    "forest": Forests,
+    "boosting": Boostings,
+    "regression": Regression,
 }
 _AUTO = ("table", "tree:depth=1,min_leaf=0.02", "tree:depth=2,min_leaf=0.02", "linear", "regression")
 _OBJECTS = ("python:", "pickle:")
@@ -83,16 +91,7 @@ def parse_class(spec: Any, scope: Scope, policies: Members | None = None) -> Pol
             known = unique([*scope.features, *scope.candidates])
             return Tables(spec, scope, unique(require_column(column, known, "by=") for column in settings["by"]))
     scope.require_features(f"Class {name}")
-    match name:
-        case "table":
-            return Tables(spec, scope, scope.features)
-        case "forest":
-            return estimators.Forests(spec, scope, estimators.forest(**settings))
-        case "boosting":
-            return estimators.Classifiers(spec, scope, estimators.boosting(**settings))
-    kinds: dict[str, Any] = {"tree": Trees, "linear": Linears, "regression": Regression}
-    found: PolicyClass = kinds[name](spec, scope, **settings)
-    return found
+    return Tables(spec, scope, scope.features) if name == "table" else _KINDS[name](spec, scope, **settings)
 
 
 def _from_model(model: Any, name: str, scope: Scope) -> PolicyClass:

@@ -1,17 +1,19 @@
 """Any scikit-learn classifier as a cost-sensitive learner, and any regressor as a model of each action's reward."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from offbandit.arrays import Floats, Ints
-from offbandit.engine import CORES, Threads, one_thread
+from offbandit.engine import Threads, one_thread
 from offbandit.errors import InputError, users_code
 from offbandit.estimation.models import fit_weighted, picks_columns
+from offbandit.findings import Notice
+from offbandit.learning.classes.base import Fitted
 from offbandit.learning.classes.modelled import Modelled, gains
 from offbandit.learning.exporting import STORABLE, can_export, exported
-from offbandit.learning.rows import Scored
+from offbandit.learning.rows import Rows, Scored
 from offbandit.logs.features import Encoder
 from offbandit.policies.argmax import Model, model_inputs
 from offbandit.policies.custom import named_frame
@@ -20,8 +22,6 @@ from offbandit.policies.models import Beside
 _MOST_EXAMPLES = 50_000  # or as many as there are rows
 _MOST_VALUES = 1 << 26  # examples times inputs
 _LEAST_ROWS = 5  # for an action to get a regressor
-_MOST_LEAVES = 2_000  # in a tree of the ready-made forest, which keeps its file small
-_MOST_TREE_EXAMPLES = 15_000
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,11 @@ class Estimators(Modelled):
                 f"{STORABLE}. Choose one of those, or leave out -o and use the policy from Python."
             )
 
-    def blank(self, examples: int) -> Any:
-        from sklearn.base import clone
-
-        return clone(self.template)
-
     def fitted(self, rows: Scored, encoder: Encoder, row: Ints, target: Any, weight: Floats | None) -> Any:
         """A copy of the model. If it takes no weights, the examples are drawn in proportion to them."""
-        model, seed = self.blank(len(row)), self.scope.seed % 2**32
+        from sklearn.base import clone
+
+        model, seed = clone(self.template), self.scope.seed % 2**32
         model.set_params(**{k: seed for k, v in model.get_params().items() if k.endswith("random_state") and v is None})
         if weight is not None and not _takes_weights(model):
             drawn = _drawn(weight * min(len(row), len(rows)) / weight.sum(), seed)
@@ -58,28 +55,26 @@ class Estimators(Modelled):
 class Classifiers(Estimators):
     """Each row is an example of every action, weighted by its gain, so the likeliest label is the best action."""
 
+    def learn(self, rows: Rows) -> Fitted:
+        """Doubly robust scores make an example of every action. Thinning those can add more noise than they saved."""
+        sample, plain = rows.sample, rows.sample.without_model()
+        if plain is sample or _noise(sample) <= _noise(plain):
+            return super().learn(rows)
+        message = f"Class {self.name} was fitted on ips scores, which here give a classifier less noise than dr scores."
+        return replace(super().learn(Rows(plain)), notices=(Notice("ips_scores", message),))
+
     def model(self, rows: Scored, encoder: Encoder) -> tuple[Model, Ints] | None:
         gain = gains(rows)
         row, action = np.nonzero(gain)
-        weight, most = gain[row, action], min(max(_MOST_EXAMPLES, len(rows)), _MOST_VALUES // encoder.width)
-        if len(row) > most:
-            # Light examples are thinned, and those kept weigh more, which leaves every expected weight as it was.
-            chance = np.minimum(weight * most / weight.sum(), 1.0)
-            kept = _drawn(chance, self.scope.seed)
-            row, action, weight = row[kept], action[kept], (weight / chance)[kept]
+        weight = gain[row, action] * len(rows) / (gain.sum() or 1.0)
+        chance = _chances(weight, min(max(_MOST_EXAMPLES, len(rows)), _MOST_VALUES // encoder.width))
+        kept = _drawn(chance, self.scope.seed)
+        row, action, weight = row[kept], action[kept], (weight / chance)[kept]
         outputs, label = np.unique(action, return_inverse=True)
         if len(outputs) < 2:
             return None
         model = self.fitted(rows, encoder, row, label, weight)
         return exported(model), outputs[np.asarray(model.classes_, dtype=np.int64)]
-
-
-@dataclass(frozen=True)
-class Forests(Classifiers):
-    """The ready-made forest. Each tree draws a bounded number of examples, and between them they see all."""
-
-    def blank(self, examples: int) -> Any:
-        return super().blank(examples).set_params(max_samples=min(examples, _MOST_TREE_EXAMPLES), n_jobs=CORES)
 
 
 @dataclass(frozen=True)
@@ -102,24 +97,16 @@ class Regressors(Estimators):
         return (Beside(tuple(Threads().map(of, outputs))), np.array(outputs)) if len(outputs) > 1 else None
 
 
-def forest(trees: int, min_leaf: int, depth: int | None) -> Any:
-    from sklearn.ensemble import RandomForestClassifier
+def _chances(weight: Floats, most: int) -> Floats:
+    """Light examples are thinned, and those kept weigh more, which leaves every expected weight as it was."""
+    return np.minimum(weight * most / weight.sum(), 1.0) if len(weight) > most else np.ones(len(weight))
 
-    return RandomForestClassifier(trees, min_samples_leaf=min_leaf, max_depth=depth, max_leaf_nodes=_MOST_LEAVES)
 
-
-def boosting(rounds: int, rate: float, depth: int, min_leaf: int) -> Any:
-    from sklearn.ensemble import HistGradientBoostingClassifier
-
-    # Early stopping would judge by examples whose rows it has also trained on.
-    return HistGradientBoostingClassifier(
-        max_iter=rounds,
-        learning_rate=rate,
-        max_depth=depth,
-        min_samples_leaf=min_leaf,
-        l2_regularization=10.0,
-        early_stopping=False,
-    )
+def _noise(rows: Scored) -> float:
+    """The variance of the actions' totals: what the rows bring, and what thinning adds."""
+    gain, most = gains(rows), max(_MOST_EXAMPLES, len(rows))
+    weight = gain[gain > 0]
+    return float(gain.var(axis=1).sum() * gain.shape[1] + weight**2 @ (1 / _chances(weight, most) - 1))
 
 
 def _takes_weights(model: Any) -> bool:

@@ -22,6 +22,7 @@ class Linears(Modelled):
 
         outputs, n = np.flatnonzero(rows.logged), len(rows)
         x, gain = _design(model_inputs(encoder, rows.batch.frame)), gains(rows)[:, outputs]
+        gain *= n / (gain.sum() or 1.0)
         mass, pull = gain.sum(axis=1), gain.T @ x
         # In these units every weight has a like curvature, so rare levels do not slow the descent.
         units = np.sqrt(n / (mass @ (x * x) + self.penalty * len(outputs)))

@@ -52,5 +52,4 @@ def gains(rows: Scored) -> Floats:
     if rows.batch.available is not None:
         rate = np.maximum(np.average(rows.offered, axis=0, weights=rows.weight), 1e-12)
         scores = rows.means + rows.offered * (scores - rows.means) / rate
-    above = (scores - scores[:, logged].min(axis=1, keepdims=True)) * logged * rows.weight[:, None]
-    return np.asarray(above * len(rows) / (above.sum() or 1.0))
+    return np.asarray((scores - scores[:, logged].min(axis=1, keepdims=True)) * logged * rows.weight[:, None])

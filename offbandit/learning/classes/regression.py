@@ -26,6 +26,7 @@ _MOST_WHITENED_INPUTS = 200
 _SHARPNESS = (0.25, 1.0, 4.0)  # of a bump, against the mean squared distance between rows
 _TUNING_ROWS, _TUNING_CENTRES = 15_000, 150
 _FOLDS = 5
+_TELLING = 9  # the fall in squared error, in rows' worth, that is three standard errors from none
 _MOST_TRIED = 32  # inputs at a split
 _MOST_LEAVES = 3_000  # about, in one tree for every action
 _LEAF_ROWS, _FEWEST_DRAWN = 5, 500  # a tree with larger leaves is grown on a share of the rows, and others on others
@@ -50,12 +51,10 @@ class Regression(Modelled):
         centres = inputs[rng.permutation(len(inputs))[: self.centres]].astype(np.float64)
         parts = [_smooth(groups, metric, centres) for metric in _metrics(inputs)]
         parts += [_linear(groups)] if inputs.shape[1] <= _MOST_LINEAR_INPUTS else []
-        # A leaf needs about as many rows as the noise is times the signal.
-        noise = min(min(part.error for part in parts) / scatter, 0.99)
-        parts.append(_piecewise(groups, self.trees, max(round(noise / (1 - noise)), len(rows) // _MOST_LEAVES, 1), rng))
+        parts += _pieces(groups, parts, self.trees, scatter, rng)
         scaled = [
             Chain((part.model, Scaling(np.full(len(means), share), np.zeros(len(means)))))
-            for part, share in zip(parts, _stack(groups, parts), strict=True)
+            for part, share in zip(parts, _stack(groups, parts)[0], strict=True)
             if share > 0
         ]
         return Sum((Linear(np.zeros((inputs.shape[1], len(means))), means), *scaled)), np.flatnonzero(rows.logged)
@@ -114,13 +113,29 @@ def _kernel(groups: list[Group], metric: Model, centres: Floats, sharpness: floa
     return Part(Chain((features, Linear(fit.weights, np.zeros(fit.weights.shape[1])))), fit.left_out, fit.error)
 
 
-def _piecewise(groups: list[Group], trees: int, min_leaf: int, rng: np.random.Generator) -> Part:
+def _pieces(
+    groups: list[Group], others: list[Part], trees: int, scatter: float, rng: np.random.Generator
+) -> list[Part]:
+    """A forest; unless it would be slow, and a few of its trees show that it has nothing to add."""
+    rows, tried = sum(len(group.target) for group in groups), min(max(groups[0].inputs.shape[1] // 2, 1), _MOST_TRIED)
+    # A leaf needs about as many rows as the noise is times the signal.
+    noise = min(min(part.error for part in others) / scatter, 0.99)
+    min_leaf = max(round(noise / (1 - noise)), rows // _MOST_LEAVES, 1)
+    if rows >= _TUNING_ROWS:
+        before, after = (
+            _stack(groups, [*others, *more])[1] for more in ([], [_piecewise(groups, _FOLDS, tried, min_leaf, rng)])
+        )
+        if rows * (1 - after / before) < _TELLING:
+            return []
+    return [_piecewise(groups, trees, tried, min_leaf, rng)]
+
+
+def _piecewise(groups: list[Group], trees: int, tried: int, min_leaf: int, rng: np.random.Generator) -> Part:
     """Extremely randomised trees. Each leaves out one fold of the rows, and predicts it."""
     from sklearn import config_context
     from sklearn.tree import ExtraTreeRegressor
 
     rounds = max(min(trees, 20 * trees // len(groups)) // _FOLDS, 1)
-    tried = min(max(groups[0].inputs.shape[1] // 2, 1), _MOST_TRIED)
     seeds = rng.integers(2**31, size=len(groups))
 
     def grown(place: int) -> tuple[list[Nodes], Floats]:
@@ -143,7 +158,8 @@ def _piecewise(groups: list[Group], trees: int, min_leaf: int, rng: np.random.Ge
     return Part(ensemble([tree for forest in forests for tree in forest], np.zeros(outputs)), list(left_out), math.nan)
 
 
-def _stack(groups: list[Group], parts: list[Part]) -> Floats:
+def _stack(groups: list[Group], parts: list[Part]) -> tuple[Floats, float]:
+    """Each part's share, and the squared error of the blend."""
     from scipy.optimize import nnls
 
     def flat(arrays: list[Floats]) -> Floats:
@@ -152,6 +168,5 @@ def _stack(groups: list[Group], parts: list[Part]) -> Floats:
         )
         return np.concatenate([array.ravel() for array in weighted])
 
-    return np.asarray(
-        nnls(np.column_stack([flat(part.left_out) for part in parts]), flat([g.target for g in groups]))[0]
-    )
+    shares, distance = nnls(np.column_stack([flat(part.left_out) for part in parts]), flat([g.target for g in groups]))
+    return shares, distance**2 + 1e-300

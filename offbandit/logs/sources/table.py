@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from offbandit.arrays import Ints
-from offbandit.engine import CORES, Engine, Threads, progress
+from offbandit.engine import CORES, Engine, Threads, Watch
 from offbandit.errors import InputError
 from offbandit.findings import Notice
 from offbandit.logs.problems import Problem
@@ -49,9 +49,9 @@ class Table:
         """About how many values a row holds in these columns."""
         return max(sum(_width(self.schema[name]) for name in columns), 1)
 
-    def frames(self, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, Ints]]:
+    def frames(self, columns: Sequence[str], rows: int = FRAME_ROWS) -> Iterator[tuple[pl.DataFrame, Ints]]:
         """Each frame in order, with its rows' places."""
-        read = self._reader(columns)
+        read = self._reader(columns, rows)
         return (frame for placed in self._placed() for frame in read(placed))
 
     def fold(
@@ -61,41 +61,38 @@ class Table:
         merge: Callable[[Part, Part], Part],
         engine: Engine,
         stage: str,
+        rows: int = FRAME_ROWS,
     ) -> Part:
         """Merge the work on each frame within its piece, then the pieces in order: equal bits on any engine."""
-        read, placed = self._reader(columns), self._placed()
+        read, placed, total = self._reader(columns, rows), self._placed(), self.rows
+        local, watch = isinstance(engine, Threads), Watch(stage, total)
 
-        def in_turn(piece: tuple[Piece, int]) -> Part:
-            return reduce(merge, (work(*frame) for frame in read(piece)))
+        def worked(frame: tuple[pl.DataFrame, Ints]) -> Part:
+            part = work(*frame)
+            watch.advance(len(frame[1]))
+            return part
 
-        def at_once(piece: tuple[Piece, int]) -> Part:
-            return reduce(merge, engine.map(lambda frame: work(*frame), reported(read(piece), piece[1])))
+        def folded(piece: tuple[Piece, int]) -> Part:
+            """A piece that is much of the table spreads its frames over several cores."""
+            threads = min(-(-2 * CORES * piece[0].rows // total), CORES) if local else 1
+            return reduce(merge, Threads(threads).map(worked, read(piece)) if threads > 1 else map(worked, read(piece)))
 
-        def reported(frames: Iterator[tuple[pl.DataFrame, Ints]], done: int) -> Iterator[tuple[pl.DataFrame, Ints]]:
-            for frame in frames:
-                progress.get()(stage, done := done + len(frame[1]), total)
-                yield frame
+        def arrived() -> Iterator[Part]:
+            for part, (piece, _) in zip(engine.map(folded, placed), placed, strict=True):
+                watch.advance(0 if local else piece.rows)
+                yield part
 
-        total = self.rows
-        lopsided = isinstance(engine, Threads) and 4 * CORES * max(piece.rows for piece, _ in placed) > total
-        parts = map(at_once, placed) if lopsided and self._has_long_pieces else engine.map(in_turn, placed)
-        whole = next(parts)
-        for part, (piece, start) in zip(parts, placed[1:], strict=True):
-            whole = merge(whole, part)
-            progress.get()(stage, start + piece.rows, total)
-        progress.get()(stage, total, total)
-        return whole
-
-    @property
-    def _has_long_pieces(self) -> bool:
-        return self.sorted_by is None and self.rows > 3 * FRAME_ROWS * len(self.pieces)
+        with watch:
+            return reduce(merge, arrived())
 
     def _placed(self) -> list[tuple[Piece, int]]:
         starts = accumulate((piece.rows for piece in self.pieces), initial=0)
         return [(piece, start) for piece, start in zip(self.pieces, starts, strict=False) if piece.rows]
 
-    def _reader(self, columns: Sequence[str]) -> Callable[[tuple[Piece, int]], Iterator[tuple[pl.DataFrame, Ints]]]:
-        schema, rows = self.only(columns).schema, min(FRAME_ROWS, max(_FRAME_CELLS // self.width(columns), 1024))
+    def _reader(
+        self, columns: Sequence[str], rows: int
+    ) -> Callable[[tuple[Piece, int]], Iterator[tuple[pl.DataFrame, Ints]]]:
+        schema, rows = self.only(columns).schema, min(rows, max(_FRAME_CELLS // self.width(columns), 1024))
 
         def read(placed: tuple[Piece, int]) -> Iterator[tuple[pl.DataFrame, Ints]]:
             piece, start = placed

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from offbandit.arrays import Floats
-from offbandit.engine import Engine
+from offbandit.engine import Engine, Watch
 from offbandit.errors import InputError
 from offbandit.estimation.models import TRAINING_ROWS, RewardModel, fit_reward_model
 from offbandit.learning.settings import Setting, parse_spec, real
@@ -17,7 +17,7 @@ from offbandit.online.replay.census import Census
 from offbandit.online.replay.estimates import Estimate
 from offbandit.online.replay.modelled import Modelled
 from offbandit.online.replay.streaming import STAGES, Matching, Stream
-from offbandit.online.runs import Watch, spread, stage_ends
+from offbandit.online.runs import spread, stage_ends
 
 LEAST_RESAMPLES = 10
 MOST_MODEL_CELLS = 1 << 24

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from offbandit.arrays import Floats
+from offbandit.engine import Watch
 from offbandit.estimation.models import RewardModel
 from offbandit.logs.batch import Batch
 from offbandit.logs.outcomes import Outcome
@@ -16,7 +17,7 @@ from offbandit.online.compiled import plain
 from offbandit.online.payoffs import COINS, Payoffs
 from offbandit.online.replay.estimates import Trace, groups
 from offbandit.online.replay.streaming import enter, new_ledger
-from offbandit.online.runs import STRETCH, Run, Watch
+from offbandit.online.runs import STRETCH, Run
 from offbandit.online.views import View
 from offbandit.policies.choice import Picks
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from offbandit.arrays import Bools, Floats, Ints, total_by
-from offbandit.engine import Threads
+from offbandit.engine import Threads, Watch
 from offbandit.estimation.models import RewardModel
 from offbandit.logs.batch import Batch
 from offbandit.logs.log import Log
@@ -18,7 +18,7 @@ from offbandit.online.loops import Ledger, Rows
 from offbandit.online.payoffs import NO_NOISE, Payoffs
 from offbandit.online.replay.dealing import Hand
 from offbandit.online.replay.estimates import GROUPS, Trace, groups
-from offbandit.online.runs import Run, Watch, stage_ends
+from offbandit.online.runs import Run, stage_ends
 from offbandit.online.views import View
 
 STAGES = 25

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from offbandit.arrays import Floats
-from offbandit.engine import Engine
+from offbandit.engine import Engine, Watch
 from offbandit.findings import Findings, Notice, Record
 from offbandit.logs.batch import Batch
 from offbandit.logs.roles import unique
@@ -17,7 +17,7 @@ from offbandit.online.algorithms import parse_algorithms
 from offbandit.online.arena import Arena
 from offbandit.online.compiled import plain
 from offbandit.online.policies import prepared
-from offbandit.online.runs import Watch, spread, stage_ends
+from offbandit.online.runs import spread, stage_ends
 from offbandit.online.simulation.environment import Environment
 from offbandit.online.simulation.recording import check_recordable, record
 from offbandit.online.simulation.regret import Standard, comparator, proved_bound

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from offbandit.arrays import Floats, Ints
+from offbandit.engine import Watch
 from offbandit.logs.batch import Batch
 from offbandit.online.algorithm import Algorithm
 from offbandit.online.chance import generator
 from offbandit.online.loops import Moves
 from offbandit.online.payoffs import Payoffs, height
-from offbandit.online.runs import Run, Watch
+from offbandit.online.runs import Run
 from offbandit.online.simulation.environment import World
 from offbandit.online.simulation.regret import Standard
 from offbandit.online.views import View
