@@ -8,10 +8,6 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
 
-# Freeing one large block raises glibc's threshold for handing memory back to the system (see mallopt(3)). Otherwise
-# every temporary array of every batch is paged in afresh, which doubles the time of a scan.
-np.empty(30 << 20, dtype=np.uint8)
-
 
 def distinct(keys: Ints) -> tuple[Ints, Ints]:
     """The distinct keys in order, and each key's place among them."""

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from itertools import count, islice
 from threading import TIMEOUT_MAX, Lock
 from typing import Any, Protocol, TypeVar
 
@@ -109,6 +110,14 @@ def engine_for(scheduler: Any = None) -> Engine:
         raise InputError(
             f"No Dask scheduler answers at {scheduler}. Check the address, or leave out --scheduler to run here."
         ) from error
+
+
+def prefetched(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, made a little ahead in another thread."""
+    for some in Threads(1).map(lambda _: list(islice(items, 1)), count()):
+        if not some:
+            return
+        yield some[0]
 
 
 def _apply(work: Callable[[Item], Output], item: Item) -> Output:

@@ -92,12 +92,7 @@ class Tree(Partition):
         return unique(test.field.feature.column for path in self.paths.values() for test, _ in path)
 
     def locate(self, frame: pl.DataFrame) -> Ints:
-        def leaves(node: Branch | int) -> Ints | int:
-            return (
-                node if isinstance(node, int) else np.where(node.test.passes(frame), leaves(node.yes), leaves(node.no))
-            )
-
-        return np.zeros(frame.height, dtype=np.int64) + leaves(self.root)
+        return np.zeros(frame.height, dtype=np.int64) + _leaves(self.root, frame)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +122,12 @@ def places(keys: pl.DataFrame, cells: pl.DataFrame) -> Ints:
     """Each key's place among distinct cells, or the one past the last."""
     found = keys.join(cells.with_row_index("place"), keys.columns, "left", nulls_equal=True, maintain_order="left")
     return found["place"].fill_null(cells.height).to_numpy().astype(np.int64)
+
+
+def _leaves(node: Branch | int, frame: pl.DataFrame) -> Ints | int:
+    if isinstance(node, int):
+        return node
+    return np.where(node.test.passes(frame), _leaves(node.yes, frame), _leaves(node.no, frame))
 
 
 def _paths(node: Branch | int, path: Path) -> Iterator[tuple[int, Path]]:

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import polars as pl
 import pytest
@@ -74,3 +77,15 @@ def test_bad_input(cli, tmp_path, policy):
     assert "not a policy file" in cli("predict", table, table, "-o", tmp_path / "o.csv").err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["p", "t.parquet"]
     assert policy.predict(planted(5).clear()).shape == (0, 2)
+
+
+def test_a_tree_keeps_no_frame_that_it_has_played():
+    tree = ob.learn(planted(600), "tree", features=FEATURES, model="mean", holdout=0).policy.policy
+    gc.disable()
+    try:
+        played = weakref.ref(frame := planted(50))
+        tree.locate(frame)
+        del frame
+        assert played() is None
+    finally:
+        gc.enable()

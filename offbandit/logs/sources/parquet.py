@@ -129,7 +129,8 @@ def _opened(file: File, metadata: Any) -> Iterator[Any]:
     try:
         with file.open() as stream:
             # Buffered reads keep memory flat, however long a row group is.
-            yield pq.ParquetFile(stream, metadata=metadata, buffer_size=1 << 16, pre_buffer=False)
+            buffer = 1 << 16 if file.filesystem is None else 1 << 20  # a remote read is a request
+            yield pq.ParquetFile(stream, metadata=metadata, buffer_size=buffer, pre_buffer=False)
     except (OSError, pa.ArrowException, UnicodeDecodeError, pl.exceptions.PanicException) as error:
         raise InputError(
             f"{file.path} is not a whole Parquet file: {first_line(error)}\n"

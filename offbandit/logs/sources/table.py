@@ -14,6 +14,7 @@ from offbandit.arrays import Ints
 from offbandit.engine import CORES, Engine, Threads, Watch
 from offbandit.errors import InputError
 from offbandit.findings import Notice
+from offbandit.heap import reuse_freed_memory
 from offbandit.logs.problems import Problem
 
 Part = TypeVar("Part")
@@ -22,6 +23,8 @@ ROW = "__offbandit_row__"  # a column of the rows' first places, in pieces that 
 FRAME_ROWS = 1 << 18
 _FRAME_CELLS = 1 << 21
 _LIST_WIDTH = 64  # a guess, used only to size frames
+
+reuse_freed_memory()  # here, so that it holds in every process that reads a table
 
 
 class Piece(Protocol):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from offbandit.arrays import Bools, Floats, Ints, total_by
-from offbandit.engine import Threads, Watch
+from offbandit.engine import Watch, prefetched
 from offbandit.estimation.models import RewardModel
 from offbandit.logs.batch import Batch
 from offbandit.logs.log import Log
@@ -33,7 +33,9 @@ class Stream:
     shuffled: Batch | None = None
 
     def batches(self, widest: View, wide: bool) -> Iterator[Batch]:
-        whole = self.log.batches(self.columns, wide=wide) if self.shuffled is None else [self.shuffled]
+        whole = (
+            self.log.batches(self.columns, wide=wide or widest.width > 1) if self.shuffled is None else [self.shuffled]
+        )
         return (part for batch in whole for part in widest.slices(batch))
 
 
@@ -78,8 +80,8 @@ class Matching:
         tables = [{name: self._started(algorithm, n) for name, algorithm in self.algorithms.items()} for n in numbers]
         views = list({algorithm.view: None for algorithm in self.algorithms.values()})
         batches = self.stream.batches(max(views, key=lambda view: view.width), wide=self.model is not None)
-        each: Any = Threads().map if self.seeds == 1 else map  # one run leaves the other cores free to prepare
-        for sheet in each(lambda batch: self._sheet(batch, views), batches):
+        sheets = (self._sheet(batch, views) for batch in batches)
+        for sheet in prefetched(sheets) if self.seeds == 1 else sheets:  # one run leaves a core free to prepare
             keys = plain(sheet.batch.key, np.uint64)
             for hand, table in zip(hands, tables, strict=True):
                 order, kept = hand.dealt(keys, sheet.survival)
