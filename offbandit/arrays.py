@@ -1,4 +1,4 @@
-"""Names for array types, and the grouping step that every tally starts with."""
+"""Names for array types, and the grouping steps that every tally starts with."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,3 +43,13 @@ def least_by(group: Ints, values: Floats, groups: int) -> Floats:
     least = np.full(groups, np.inf)
     np.minimum.at(least, group, values)
     return least
+
+
+def ranks(edges: Floats, values: Floats) -> Ints:
+    """`edges.searchsorted(values)`. Halving for all values at once spares a mispredicted branch at each step."""
+    steps = len(edges).bit_length()
+    padded, rank = np.append(edges, np.full((1 << steps) - len(edges), np.inf)), np.zeros(len(values), np.int64)
+    for step in reversed(range(steps)):
+        rank += rank + (padded[(1 << step) - 1 :: 2 << step].take(rank) < values)
+    rank[np.isnan(values)] = len(edges)
+    return rank

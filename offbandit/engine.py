@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import cache
 from itertools import count, islice
@@ -114,7 +114,8 @@ def engine_for(scheduler: Any = None) -> Engine:
 
 def prefetched(items: Iterator[Item]) -> Iterator[Item]:
     """The same items, made a little ahead in another thread."""
-    for some in Threads(1).map(lambda _: list(islice(items, 1)), count()):
+    context = copy_context()  # so that they can report their progress
+    for some in Threads(1).map(lambda _: context.run(list, islice(items, 1)), count()):
         if not some:
             return
         yield some[0]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from offbandit.arrays import Floats, Ints
+from offbandit.arrays import Floats, Ints, ranks
 from offbandit.engine import one_thread
 from offbandit.estimation.examples import Examples, Predictor, Regression
 from offbandit.logs.features import MOST_LEVELS, coarsen
@@ -79,7 +79,7 @@ class Axis:
     masks: Masks  # (cells, trees)
 
     def cells(self, values: Floats) -> Ints:
-        cell = self.edges.searchsorted(values)  # NaN sorts last
+        cell = ranks(self.edges, values)  # NaN sorts last
         if self.is_category:
             cell[self.edges.take(cell, mode="clip") != values] = len(self.edges)
         return cell

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from offbandit.errors import InputError, listing
 from offbandit.findings import Findings
 from offbandit.logs.actions import Cells
 from offbandit.logs.output import atomic
+from offbandit.logs.stored import write_parquet
 from offbandit.policies.acting import Acting
 
 ENDINGS = (".csv", ".tsv", ".jsonl", ".parquet")
@@ -41,12 +41,7 @@ def write_predictions(acting: Acting, path: str | os.PathLike[str]) -> Findings:
 
 def _write(frames: Iterator[pl.DataFrame], path: Path, ending: str) -> None:
     if ending == ".parquet":
-        import pyarrow.parquet as pq
-
-        first = next(frames)
-        with pq.ParquetWriter(path, first.to_arrow().schema) as writer:
-            for frame in chain([first], frames):
-                writer.write_table(frame.to_arrow())
+        write_parquet(path, frames)
         return
     with path.open("wb") as file:
         for place, frame in enumerate(frames):

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import Bools, Floats, Ints
+from offbandit.arrays import Floats, Ints
 from offbandit.errors import InputError
 from offbandit.logs.actions import UNKNOWN, Actions, Cells, factorise
 from offbandit.logs.batch import Batch
-from offbandit.logs.columns import is_text, numbers
+from offbandit.logs.columns import numbers
+from offbandit.logs.offers import Offers
 from offbandit.logs.problems import DROP, FILL, Inspection, missing
 from offbandit.logs.roles import Roles, unique
 from offbandit.logs.sql import Rule
@@ -110,20 +111,20 @@ class Boundary:
             action = actions.locate(np.nan_to_num(point))
         else:
             inspection.flag(logged, missing(logged), "is missing")
-            offers = read_offers(frame[roles.available]) if roles.available else None
+            offers = Offers.of(frame[roles.available]) if roles.available else None
             actions, action = (actions, actions.encode(logged)[0]) if actions else self._own_actions(logged, offers)
             if offers is not None:
-                available = availability(offers, actions)
+                available = offers.table(actions)
                 absent = ~_at(available, action) & (action != UNKNOWN)
-                inspection.flag(offers, absent, "does not list the logged action")
+                inspection.flag(frame[str(roles.available)], absent, "does not list the logged action")
         logging = self._logging(frame, actions, inspection) if self.logging else None
         propensity = self._propensity(frame, inspection, None if logging is None else _at(logging, action))
         propensity = propensity * actions.width if isinstance(actions, Cells) else propensity
         extras: dict[str, Any] = {"available": available, "logging": logging, "point": point}
         return Batch(frame, actions, inspection.row, action, metrics[roles.outcome], propensity, metrics, **extras)
 
-    def _own_actions(self, logged: pl.Series, offers: pl.Series | None) -> tuple[Actions, Ints]:
-        offered = [] if offers is None else offers.explode().drop_nulls().unique(maintain_order=True).to_list()
+    def _own_actions(self, logged: pl.Series, offers: Offers | None) -> tuple[Actions, Ints]:
+        offered = [label for label in (offers.labels if offers else ()) if label is not None]
         labels, index = factorise(logged)
         seen = [label for label in labels if label is not None and label == label]
         actions = Actions.of(seen, [*offered, *self.declared])
@@ -181,26 +182,6 @@ def _finite(column: pl.Series, inspection: Inspection, fill: float | None = None
         return values
     inspection.filled[column.name] = int(absent.sum())
     return np.where(absent, fill, values)
-
-
-def read_offers(column: pl.Series) -> pl.Series:
-    """The actions on offer, as lists. Text may spell them A|B, A;B, A,B or ["A", "B"]."""
-    if isinstance(column.dtype, pl.List):
-        return column
-    if isinstance(column.dtype, pl.Array):
-        return column.arr.to_list()
-    if not (is_text(column) or column.dtype.is_integer()):
-        raise InputError(f"--available needs a list of actions in each row, but {column.name!r} holds {column.dtype}.")
-    words = column.cast(pl.String).str.extract_all(r"""[^\s\[\]{},;|'"]([^\[\]{},;|'"]*[^\s\[\]{},;|'"])?""")
-    return words.alias(column.name)
-
-
-def availability(offers: pl.Series, actions: Actions) -> Bools:
-    pairs = offers.to_frame("action").with_row_index("row").explode("action").drop_nulls()
-    # One spare column takes the labels that only invalid rows hold.
-    available = np.zeros((len(offers), len(actions) + 1), dtype=bool)
-    available[pairs["row"].to_numpy(), actions.encode(pairs["action"])[0]] = True
-    return available[:, :-1]
 
 
 def _at(table: Any, action: Ints) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import Floats
+from offbandit.arrays import Floats, ranks
 from offbandit.errors import InputError
 from offbandit.logs.columns import is_text, numbers
 from offbandit.logs.roles import MOST_FEATURES
@@ -117,7 +117,7 @@ def coarsen(inputs: Any) -> None:
         present = np.sort(column[known := ~np.isnan(column)])
         if np.count_nonzero(np.diff(present)) >= _MOST_BINS:
             kept = np.unique(present[np.linspace(0, len(present) - 1, _MOST_BINS).astype(np.int64)])
-            column[known] = kept[(kept[:-1] / 2 + kept[1:] / 2).searchsorted(column[known])]
+            column[known] = kept[ranks(kept[:-1] / 2 + kept[1:] / 2, column[known])]
 
 
 def level_text(values: pl.Series) -> pl.Series:

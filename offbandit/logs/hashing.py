@@ -4,8 +4,9 @@ import zlib
 
 import numpy as np
 import polars as pl
+from numpy.lib.stride_tricks import sliding_window_view
 
-from offbandit.arrays import Floats, Hashes
+from offbandit.arrays import Floats, Hashes, distinct
 
 
 def mix(keys: Hashes) -> Hashes:
@@ -28,10 +29,11 @@ def hash_values(values: pl.Series) -> Hashes:
     """Equal values get equal hashes, whatever their width or encoding."""
     if values.dtype.is_integer():
         return mix(values.fill_null(-(2**7)).to_numpy().astype(np.uint64))
-    text = values.cast(pl.String).fill_null("") + "."  # never empty, which reduceat cannot take
-    lengths = text.str.len_bytes().to_numpy().astype(np.int64)
-    starts = np.cumsum(lengths) - lengths
-    letters = np.frombuffer(text.str.join("").item().encode(), dtype=np.uint8)
-    places = np.arange(len(letters)) - np.repeat(starts, lengths)
-    factors = mix(np.arange(lengths.max(initial=0), dtype=np.uint64))
-    return mix(np.add.reduceat(factors[places] * letters, starts))
+    text = values.cast(pl.String).fill_null("")
+    lengths = text.str.len_bytes().to_numpy().astype(np.int64) + 1
+    starts, letters = np.cumsum(lengths) - lengths, np.frombuffer(text.str.join(".").item().encode() + b".", np.uint8)
+    factors, sums = mix(np.arange(lengths.max(initial=0), dtype=np.uint64)), np.empty(len(text), np.uint64)
+    for length in distinct(lengths)[0].tolist():
+        rows = np.flatnonzero(lengths == length)
+        sums[rows] = np.einsum("rl,l->r", sliding_window_view(letters, length)[starts[rows]], factors[:length])
+    return mix(sums)

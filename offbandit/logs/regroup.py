@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import Ints
+from offbandit.arrays import Ints, counted_distinct
 from offbandit.engine import Threads
 from offbandit.errors import InputError
 from offbandit.logs.hashing import hash_values
@@ -13,13 +13,19 @@ from offbandit.logs.sources.spool import Slice, Spool, SpoolPiece
 from offbandit.logs.sources.table import ROW, Table
 
 _BUCKET_CELLS = 1 << 21
+_KEY = "__offbandit_key__"
 _PROBES = 256  # times taken from each frame to place the buckets' edges
 
 
 def by_unit(table: Table, unit: str) -> Table:
     """Each unit's rows side by side, in one piece."""
-    buckets = _bucket_count(table)
-    return _dealt(table, unit, lambda frame: (hash_values(frame[unit]) % np.uint64(buckets)).view(np.int64))
+    buckets = np.uint64(_bucket_count(table))
+
+    def placed(frame: pl.DataFrame, row: Ints) -> tuple[Ints, pl.Series]:
+        hashes = hash_values(frame[unit])
+        return (hashes % buckets).view(np.int64), pl.Series(hashes)
+
+    return _dealt(table, unit, placed)
 
 
 def by_time(table: Table, time: str) -> Table:
@@ -37,14 +43,14 @@ def by_time(table: Table, time: str) -> Table:
     edges = pl.concat(probes).sort()
     edges = edges.gather_every(max(len(edges) // _bucket_count(table), 1))
 
-    def bucket(frame: pl.DataFrame) -> Ints:
-        both = pl.concat([edges, _moments(frame[time], frame[ROW].to_numpy())])
+    def placed(frame: pl.DataFrame, row: Ints) -> tuple[Ints, pl.Series]:
+        both = pl.concat([edges, _moments(frame[time], row)])
         order = both.arg_sort().to_numpy()
         edges_before = np.empty(len(both), dtype=np.int64)
         edges_before[order] = np.cumsum(order < len(edges))
-        return edges_before[len(edges) :]
+        return edges_before[len(edges) :], frame[time]
 
-    return _dealt(table, time, bucket)
+    return _dealt(table, time, placed)
 
 
 def check_time(time: str, dtype: pl.DataType) -> None:
@@ -61,22 +67,19 @@ def _bucket_count(table: Table) -> int:
     return table.rows * table.width(table.schema) // _BUCKET_CELLS + 1
 
 
-def _dealt(table: Table, key: str, bucket: Callable[[pl.DataFrame], Ints]) -> Table:
+def _dealt(table: Table, column: str, placed: Callable[[pl.DataFrame, Ints], tuple[Ints, pl.Series]]) -> Table:
+    """`placed` gives each row's bucket, and the key to sort it by there."""
     spool = Spool()
 
     def deal(frame: pl.DataFrame, row: Ints) -> list[tuple[int, Slice]]:
-        frame = frame.with_columns(pl.Series(ROW, row))
-        buckets = bucket(frame)
-        whole = spool.write(frame[np.argsort(buckets, kind="stable")])
-        numbers, sizes = np.unique(buckets, return_counts=True)
-        starts = np.cumsum(sizes) - sizes
-        return [
-            (number, Slice(whole.path, start, size))
-            for number, start, size in zip(numbers.tolist(), starts.tolist(), sizes.tolist(), strict=True)
-        ]
+        buckets, key = placed(frame, row)
+        numbers, index, sizes = counted_distinct(buckets)
+        order = index.astype(np.min_scalar_type(len(numbers))).argsort(kind="stable")  # narrow types get a radix sort
+        parts = spool.write(frame.with_columns(pl.Series(ROW, row), key.alias(_KEY))[order], sizes.tolist())
+        return list(zip(numbers.tolist(), parts, strict=True))
 
     slices: dict[int, list[Slice]] = {}
     for number, part in table.fold(list(table.schema), deal, list.__iadd__, Threads(), "Sorting"):
         slices.setdefault(number, []).append(part)
-    pieces = [SpoolPiece(spool, tuple(slices[number]), sort_by=(key, ROW)) for number in sorted(slices)]
-    return Table(table.schema, pieces, sorted_by=key)
+    pieces = [SpoolPiece(spool, tuple(slices[number]), sort_by=_KEY) for number in sorted(slices)]
+    return Table(table.schema, pieces, sorted_by=column)

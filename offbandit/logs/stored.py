@@ -2,13 +2,16 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from offbandit.engine import prefetched
 from offbandit.errors import InputError, listing
 from offbandit.logs.output import atomic
 from offbandit.logs.roles import Roles
@@ -50,13 +53,21 @@ def write_log(
     """Write frames of one schema, whole or not at all and never over an input. Returns the number of rows."""
     record = json.dumps({"version": VERSION, "roles": storable(roles)})
     with atomic(path, inputs) as draft:
-        tables, rows = (frame.to_arrow() for frame in frames), 0
-        if (first := next(tables, None)) is None:
-            raise InputError(f"There are no rows to write to {path}.")
-        with pq.ParquetWriter(draft, first.schema.with_metadata({KEY: record}), compression="zstd") as writer:
-            for table in chain([first], tables):
-                writer.write_table(table)
-                rows += table.num_rows
+        return write_parquet(draft, iter(frames), {KEY: record})
+
+
+def write_parquet(path: Path, frames: Iterator[pl.DataFrame], metadata: dict[bytes, str] | None = None) -> int:
+    tables, rows = prefetched(frame.to_arrow() for frame in frames), 0
+    if (first := next(tables, None)) is None:
+        raise InputError("There are no rows to write.")
+    # Trying a dictionary on floats that never repeat would take most of the time.
+    repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    with pq.ParquetWriter(
+        path, first.schema.with_metadata(metadata or {}), compression="zstd", use_dictionary=repeating
+    ) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+            rows += table.num_rows
     return rows
 
 

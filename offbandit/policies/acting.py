@@ -12,10 +12,10 @@ from offbandit.engine import Threads, progress
 from offbandit.errors import InputError
 from offbandit.logs.actions import Cells
 from offbandit.logs.batch import Batch
-from offbandit.logs.boundary import availability, read_offers
 from offbandit.logs.columns import require_column
 from offbandit.logs.hashing import mix, uniform
 from offbandit.logs.log import Log
+from offbandit.logs.offers import Offers
 from offbandit.logs.roles import unique
 from offbandit.logs.sources import open_source
 from offbandit.logs.sources.dialect import Dialect
@@ -121,7 +121,7 @@ class Acting:
         return uniform(mix(batch.row.view(np.uint64)) ^ content, self.seed, f"{purpose} {self.table.rows}")
 
     def _offered(self, column: pl.Series, row: Ints) -> Bools:
-        offered = availability(read_offers(column), self.policy.policy.actions)
+        offered = Offers.of(column).table(self.policy.policy.actions)
         if (empty := ~offered.any(axis=1)).any():
             raise InputError(
                 f"Column {column.name!r} offers no action that the policy knows, at "

@@ -216,3 +216,15 @@ def test_a_model_s_guess_about_untried_actions_is_not_believed(guess):
     found = record(ob.evaluate(log, "constant:A", estimator="dr", model="columns:q_"), "constant:A")
     assert found["low"] < 0.3 / 3 < 0.3 / 3 + 2 / 3 < found["high"]
     assert found["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize("policy", ["uniform", "columns:pi"])
+def test_over_many_actions_a_sample_of_them_gives_the_full_sum(monkeypatch, policy):
+    rng, rows, actions = np.random.default_rng(0), 4000, 150
+    action, chances = rng.permutation(rows) % actions, rng.dirichlet(np.linspace(0.01, 1, actions), rows)
+    frame = pl.DataFrame(chances, schema=[f"pi{k}" for k in range(actions)])
+    frame = frame.with_columns(action=action, reward=rng.random(rows) < action / actions, propensity=1 / actions)
+    sampled = ob.evaluate(frame, policy, estimator="dm").table["value"][1]
+    monkeypatch.setattr("offbandit.policies.choice.MOST_SUMMED_ACTIONS", actions)
+    summed = ob.evaluate(frame, policy, estimator="dm").table["value"][1]
+    assert 0 < abs(sampled - summed) < 0.002

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from offbandit.arrays import Floats, Ints
+from offbandit.arrays import Floats, Ints, ranks
 from offbandit.logs.features import Encoder
 from offbandit.policies.partitions import Field, Test
 
@@ -27,7 +27,7 @@ class Axis:
 
     def bins(self, frame: pl.DataFrame) -> Ints:
         values = self.field.feature.values(frame)
-        place = values if self.field.feature.kind == "category" else self.thresholds.searchsorted(values)
+        place = values if self.field.feature.kind == "category" else ranks(self.thresholds, values)
         return np.where(np.isnan(values), 0, place + 1).astype(np.int64)
 
     @cached_property

@@ -3,12 +3,13 @@
 import itertools
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
+import pyarrow as pa
 
 from offbandit.logs.sources.frames import FramePiece
 from offbandit.logs.sources.table import ROW
@@ -18,7 +19,8 @@ _OPEN: "weakref.WeakSet[tempfile.TemporaryDirectory[str]]" = weakref.WeakSet()
 
 class Slice(NamedTuple):
     path: Path
-    start: int
+    columns: list[str]
+    number: int  # of its record batch in the file
     rows: int
 
 
@@ -34,39 +36,47 @@ class Spool:
     def new_path(self) -> Path:
         return Path(self._folder.name, str(next(self._numbers)))
 
-    def write(self, frame: pl.DataFrame) -> Slice:
-        frame.write_ipc(path := self.new_path())
-        return Slice(path, 0, frame.height)
+    def write(self, frame: pl.DataFrame, sizes: Sequence[int]) -> tuple[Slice, ...]:
+        """As slices of these sizes, which can be read one by one."""
+        # Plain Arrow strings lie in the order of their rows, so that a slice holds only its own.
+        table, path, columns = frame.to_arrow(compat_level=pl.CompatLevel.oldest()), self.new_path(), frame.columns
+        with pa.ipc.new_file(str(path), table.schema) as writer:
+            for start, size in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False):
+                (batch,) = table.slice(start, size).combine_chunks().to_batches()
+                writer.write_batch(batch)
+        return tuple(Slice(path, columns, number, size) for number, size in enumerate(sizes))
 
 
 @dataclass(frozen=True)
 class SpoolPiece:
     spool: Spool
     slices: tuple[Slice, ...]
-    sort_by: tuple[str, ...] = ()
+    sort_by: str | None = None
 
     @property
     def rows(self) -> int:
         return sum(part.rows for part in self.slices)
 
     def frames(self, columns: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
-        return self._loaded([*columns, *self.sort_by]).frames(columns, rows)
+        return self._loaded({*columns, self.sort_by, ROW}).frames(columns, rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A cluster's workers cannot see this machine's folder, so the piece travels with its rows."""
         loaded = self._loaded(None)
         return FramePiece, (loaded.frame, loaded.whole)
 
-    def _loaded(self, columns: Sequence[str] | None) -> FramePiece:
-        import pyarrow as pa
+    def _loaded(self, columns: Collection[str | None] | None) -> FramePiece:
+        def read(part: Slice) -> Any:
+            fields = [place for place, name in enumerate(part.columns) if columns is None or name in columns]
+            with pa.OSFile(str(part.path)) as file:
+                return pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=fields)).get_batch(
+                    part.number
+                )
 
-        frames = []
-        for path, start, rows in self.slices:
-            table = pa.ipc.open_file(pa.memory_map(str(path))).read_all().slice(start, rows)
-            names = [name for name in table.column_names if columns is None or name in columns or name == ROW]
-            frames.append(pl.DataFrame(table.select(names)))
-        frame = pl.concat(frames, how="vertical_relaxed")
-        return FramePiece(frame.sort(self.sort_by) if self.sort_by else frame, whole=bool(self.sort_by))
+        frame = pl.concat([pl.DataFrame(read(part)) for part in self.slices], how="vertical_relaxed", rechunk=True)
+        if self.sort_by is None:
+            return FramePiece(frame)
+        return FramePiece(frame.sort(self.sort_by, maintain_order=True), whole=True)
 
 
 def remove_spools() -> None:

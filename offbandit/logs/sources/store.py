@@ -28,9 +28,9 @@ class Store:
 
     def keep(self, frame: pl.DataFrame) -> Kept:
         self._size += (size := frame.estimated_size())
-        if self._size <= _IN_MEMORY:
+        if self._size <= _IN_MEMORY or not frame.height:
             return Kept(FramePiece(frame), size)
-        return Kept(SpoolPiece(spool := self._spool, (spool.write(frame),)), size)
+        return Kept(SpoolPiece(spool := self._spool, spool.write(frame, [frame.height])), size)
 
     @cached_property
     def _spool(self) -> Spool:

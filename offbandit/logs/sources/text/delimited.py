@@ -149,18 +149,17 @@ class DelimitedFile(TabularFile):
 
     def _well_quoted(self, data: bytes) -> bytes:
         """Quotes must wrap whole fields. Spaces around such fields are removed."""
-        text = marks.as_array(data)
-        quotes = marks.places(*marks.marked(text, b'"'))
-        outer = text[quotes + (np.arange(len(quotes)) & 1) * 2 - 1]  # before one, after the next
-        wrong = ~marks.one_of(outer, self._separator + b'"\r\n')
-        if wrong.any() and outer[wrong.argmax()] == ord(" "):
-            tight = re.sub(rb' *+("[^"]*+") *+|( ++)', rb"\1\2", data)
-            if len(tight) < len(data):
+        quotes, *others = marks.marked(marks.as_array(data), b'"\r\n' + self._separator)
+        inside, edges = marks.quoted(quotes), np.bitwise_or.reduce([quotes, *others])
+        opens_late = quotes & inside & marks.following(~edges)
+        if len(wrong := marks.places(opens_late | (marks.following(quotes & ~inside) & ~edges))):
+            is_padded = data[wrong[0] - int(marks.is_set(opens_late, wrong[:1])[0])] == ord(" ")
+            if is_padded and len(tight := re.sub(rb' *+("[^"]*+") *+|( ++)', rb"\1\2", data)) < len(data):
                 return self._well_quoted(tight)
-        if wrong.any():
-            raise LineError.at_byte(data, quotes[wrong.argmax()], f"has a quotation mark inside a field. {_QUOTING}")
-        if len(quotes) % 2:
-            raise LineError.at_byte(data, quotes[-1], "opens a quote that is never closed. The file may be cut short.")
+            raise LineError.at_byte(data, wrong[0], f"has a quotation mark inside a field. {_QUOTING}")
+        if inside[-1] >> np.uint64(63):
+            message = "opens a quote that is never closed. The file may be cut short."
+            raise LineError.at_byte(data, data.rindex(b'"'), message)
         return data
 
     def _ragged(self, fields: int) -> str:

@@ -29,7 +29,8 @@ class Header:
         """None if the file is empty."""
         *above, head = head.split("\n", min(dialect.skip_lines or 0, len(head)))
         records = _records(head, dialect)
-        separator = dialect.separator or max(_SEPARATORS, key=lambda mark: _regularity(records, mark))
+        bare = [_QUOTED.sub("", record) if '"' in record else record for record in records if record.strip()]
+        separator = dialect.separator or max(_SEPARATORS, key=lambda mark: _regularity(bare, mark))
         rows = [_cells(record, separator, dialect) for record in records]
         if not any(map(any, rows)):
             return None
@@ -39,20 +40,20 @@ class Header:
 
 
 def _records(head: str, dialect: Dialect) -> list[str]:
-    matches = islice(re.finditer(".*\n" if dialect.no_quotes else _RECORD, head), HEAD_LINES)
+    matches = islice(re.finditer(".*\n" if dialect.no_quotes or '"' not in head else _RECORD, head), HEAD_LINES)
     return [match[0] for place, match in enumerate(matches) if place < 8 or match.end() < _JUDGED_CHARACTERS]
 
 
 def _regularity(records: list[str], mark: str) -> tuple[int, int, bool]:
     """How many records hold this mark equally often, and how often that is."""
-    counts = Counter(_QUOTED.sub("", record).count(mark) for record in records if record.strip())
+    counts = Counter(record.count(mark) for record in records)
     agreeing, count = max(((rows, count) for count, rows in counts.items() if count), default=(0, 0))
     return (agreeing, count, mark != "|") if 4 * agreeing >= counts[0] and count else (0, 0, mark == ",")
 
 
 def _cells(record: str, separator: str, dialect: Dialect) -> list[str]:
     if dialect.no_quotes or '"' not in record:
-        return [cell.strip() for cell in record.split(separator)]
+        return list(map(str.strip, record.split(separator)))
     mark = re.escape(separator)
     cells = re.findall(rf'((?: *+"(?:[^"]++|"")*+")?[^{mark}]*+){mark}', record + separator)
     return [_unquoted(cell.strip()) for cell in cells]

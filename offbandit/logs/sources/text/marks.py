@@ -10,7 +10,6 @@ from offbandit.arrays import Bools, Ints
 Bytes = NDArray[np.uint8]
 Bits = NDArray[np.uint64]  # one for each byte, 64 to a word
 
-NEWLINE, QUOTE = b'\n"'
 _BLOCK = 1 << 19  # bytes that stay in the processor's cache
 
 
@@ -53,6 +52,11 @@ def quoted(quotes: Bits) -> Bits:
         words ^= words << np.uint64(shift)
     words[1:] ^= -np.bitwise_xor.accumulate(words[:-1] >> np.uint64(63))
     return words
+
+
+def following(bits: Bits) -> Bits:
+    """The byte after each."""
+    return bits << np.uint64(1) | np.append(np.uint64(0), bits[:-1] >> np.uint64(63))
 
 
 def is_set(bits: Bits, places: Ints) -> Bools:

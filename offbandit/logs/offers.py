@@ -1,0 +1,45 @@
+"""The actions on offer in each row."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Bools, Ints
+from offbandit.errors import InputError
+from offbandit.logs.actions import Actions, factorise, labelled
+from offbandit.logs.columns import is_text
+
+_WORD = r"""[^\s\[\]{},;|'"]([^\[\]{},;|'"]*[^\s\[\]{},;|'"])?"""
+
+
+class Offers(NamedTuple):
+    """Lists of labels, laid end to end. Rows that spell their list alike share it."""
+
+    labels: list[Any]
+    label: Ints  # of each entry, as a place in `labels`
+    lengths: Ints
+    list_of_row: Ints | slice
+
+    @classmethod
+    def of(cls, column: pl.Series) -> "Offers":
+        """Text may spell a list A|B, A;B, A,B or ["A", "B"]."""
+        rows: Ints | slice = slice(None)
+        if is_text(column) or column.dtype.is_integer():
+            texts, rows = labelled(column)
+            column = texts.cast(pl.String).str.extract_all(_WORD)
+        elif isinstance(column.dtype, pl.Array):
+            column = column.arr.to_list()
+        elif not isinstance(column.dtype, pl.List):
+            raise InputError(
+                f"--available needs a list of actions in each row, but {column.name!r} holds {column.dtype}."
+            )
+        entries = column.explode(empty_as_null=False, keep_nulls=False)
+        return cls(*factorise(entries), column.list.len().fill_null(0).to_numpy().astype(np.int64), rows)
+
+    def table(self, actions: Actions) -> Bools:
+        """(rows, actions)"""
+        # One spare column takes the labels that only invalid rows hold.
+        table = np.zeros((len(self.lengths), len(actions) + 1), dtype=bool)
+        table[np.repeat(np.arange(len(table)), self.lengths), actions.recode(self.labels, self.label)[0]] = True
+        return table[self.list_of_row, :-1]

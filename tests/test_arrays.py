@@ -1,0 +1,27 @@
+import numpy as np
+import polars as pl
+from hypothesis import given
+from hypothesis import strategies as st
+
+from offbandit.arrays import ranks
+from offbandit.logs.hashing import hash_values, mix
+from offbandit.logs.sources.text import marks
+
+
+@given(st.lists(st.floats(allow_nan=False)), st.lists(st.floats()))
+def test_ranks_are_numpy_s(edges, values):
+    edges, values = np.sort(edges), np.array(edges + values)
+    assert ranks(edges, values).tolist() == edges.searchsorted(values).tolist()
+
+
+@given(st.text("a,", max_size=300))
+def test_marks_are_where_a_plain_search_finds_them(text):
+    (bits,) = marks.marked(marks.as_array(text.encode()), b",")
+    assert marks.places(bits).tolist() == [place for place, letter in enumerate(text) if letter == ","]
+
+
+@given(st.lists(st.text(max_size=12)))
+def test_a_text_s_hash_is_the_formula_that_policy_files_rest_on(texts):
+    factors = mix(np.arange(50, dtype=np.uint64)).tolist()
+    sums = [sum(map(int.__mul__, f"{text}.".encode(), factors)) % 2**64 for text in texts]
+    assert hash_values(pl.Series(texts, dtype=pl.String)).tolist() == mix(np.array(sums, np.uint64)).tolist()
