@@ -56,7 +56,7 @@ def quoted(quotes: Bits) -> Bits:
 
 def following(bits: Bits) -> Bits:
     """The byte after each."""
-    return bits << np.uint64(1) | np.append(np.uint64(0), bits[:-1] >> np.uint64(63))
+    return np.asarray(bits << np.uint64(1) | np.append(np.uint64(0), bits[:-1] >> np.uint64(63)))
 
 
 def is_set(bits: Bits, places: Ints) -> Bools:
