@@ -8,6 +8,8 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
 
+BATCH_CELLS = 1 << 21  # the most values in an array that is made for one batch, such as rows by actions
+
 
 def distinct(keys: Ints) -> tuple[Ints, Ints]:
     """The distinct keys in order, and each key's place among them."""

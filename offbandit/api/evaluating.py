@@ -1,9 +1,8 @@
 """`evaluate`."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from offbandit.api.reading import several
+from offbandit.api.reading import Names, several
 from offbandit.errors import InputError, listing
 from offbandit.estimation import evaluation
 from offbandit.estimation.gates import Gate
@@ -13,8 +12,6 @@ from offbandit.logs.reading import as_log
 from offbandit.policies.base import Policy
 from offbandit.policies.specs import parse_policies
 from offbandit.reports.result import Result
-
-Names = str | Sequence[str] | None
 
 
 def evaluate(

@@ -1,14 +1,13 @@
 """`learn`, `predict` and `load_policy`."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, overload
 
 import polars as pl
 
-from offbandit.api.reading import several
+from offbandit.api.reading import Names, several
 from offbandit.errors import InputError
 from offbandit.estimation.question import Question
 from offbandit.learning import learner
@@ -19,13 +18,12 @@ from offbandit.logs.output import atomic, check_output
 from offbandit.logs.reading import as_log
 from offbandit.policies.acting import Acting
 from offbandit.policies.base import Policy
-from offbandit.policies.custom import is_unfitted, load_object
+from offbandit.policies.custom import is_unfitted, loaded
 from offbandit.policies.files import read_policy
 from offbandit.policies.specs import named_specs, parse_policies
 from offbandit.policies.trained import TrainedPolicy
 from offbandit.reports.result import Result
 
-Names = str | Sequence[str] | None
 File = str | os.PathLike[str]
 
 
@@ -118,7 +116,7 @@ def _members(specs: Any, log: Log, scope: Scope) -> dict[str, Policy | PolicyCla
     """An unfitted estimator among them is a class, to be fitted."""
     members: dict[str, Policy | PolicyClass] = {}
     for name, spec in named_specs(specs):
-        spec = load_object(spec) if isinstance(spec, str) and spec.startswith(("python:", "pickle:")) else spec
+        spec = loaded(spec)
         if name in members:
             raise InputError(f"Two policies are named {name!r}. Name each, as in NAME=SPEC.")
         members |= (

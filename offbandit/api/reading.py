@@ -1,9 +1,12 @@
 """`read_log`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from offbandit.logs.log import Log
 from offbandit.logs.reading import as_log
+
+Names = str | Sequence[str] | None
 
 
 def read_log(data: Any, **roles: Any) -> Log:

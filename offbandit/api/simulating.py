@@ -44,8 +44,7 @@ def simulate(
     check_count(seeds, "--seeds", simulating.MOST_SEEDS)
     check_count(1 if rounds is None else rounds, "--rounds", MOST_ROUNDS)
     check_confidence(confidence)
-    dialect = {field.name for field in fields(Dialect)}
-    given = Roles().updated(**{role: value for role, value in roles.items() if role not in dialect})
+    given = Roles().updated(**Dialect.among(roles)[1])
     stated = [field.name for field in fields(Roles) if getattr(given, field.name) != field.default]
     rewards = environment.roles.rewards if isinstance(environment, Log) else given.rewards
     is_table = label is not None or rewards is not None

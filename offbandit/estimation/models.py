@@ -2,27 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from offbandit.arrays import Floats, Ints
-from offbandit.engine import Threads, one_thread
-from offbandit.errors import InputError, users_code
+from offbandit.engine import Threads
+from offbandit.errors import InputError
 from offbandit.estimation.boosting import fit_boosting
 from offbandit.estimation.examples import Examples, Predictor, Regression
+from offbandit.estimation.regressors import per_action, picks_columns, ready_made
 from offbandit.logs.actions import UNKNOWN
 from offbandit.logs.batch import Batch
 from offbandit.logs.columns import numbers
 from offbandit.logs.features import Encoder
 from offbandit.logs.log import Log
 from offbandit.policies.choice import Predict
-from offbandit.policies.custom import load_object, named_frame
+from offbandit.policies.custom import loaded, named_frame
 
 TRAINING_ROWS = 200_000  # over both folds
 MODELS = "boosting, linear, forest, mean, columns:PREFIX, python:MODULE:OBJECT or pickle:FILE"
-_LEAST_ROWS = 5  # for an action to get a model of its own
 
 Read = Callable[[Batch], Any]  # from a batch to a model's inputs
 
@@ -90,9 +89,7 @@ def fit_reward_model(log: Log, sample: Batch, metric: str, seed: int = 0) -> Rew
 
 
 def _recipe(spec: Any, log: Log, sample: Batch, seed: int) -> tuple[Read, Callable[[Examples], Regression]]:
-    if isinstance(spec, str) and spec.startswith(("python:", "pickle:")):
-        spec = load_object(spec)
-    if spec == "mean":
+    if (spec := loaded(spec)) == "mean":
         return _nothing, _means
     if isinstance(spec, str) and spec in ("boosting", "linear", "forest"):
         if not log.roles.context:
@@ -103,75 +100,16 @@ def _recipe(spec: Any, log: Log, sample: Batch, seed: int) -> tuple[Read, Callab
     encoder = Encoder.fit(sample.frame, context, log.roles.categories)
     if spec == "boosting":
         return lambda batch: encoder.codes(batch.frame), lambda rows: fit_boosting(rows, encoder.is_category, seed)
-    model = _ready_made(spec, seed) if isinstance(spec, str) else spec
+    model = ready_made(spec, seed) if isinstance(spec, str) else spec
     if picks_columns(model):
-        return lambda batch: batch.frame.select(context), lambda rows: _per_action(model, rows, named_frame)
+        return lambda batch: batch.frame.select(context), lambda rows: per_action(model, rows, named_frame)
     read = (lambda batch: encoder.codes(batch.frame)) if context else _nothing
-    return read, lambda rows: _per_action(model, rows, encoder.dense if context else np.asarray)
-
-
-def picks_columns(model: Any) -> bool:
-    """Whether a pipeline starts by choosing columns, and so wants them raw and by name."""
-    return picks_columns(model.steps[0][1]) if hasattr(model, "steps") else hasattr(model, "transformers")
-
-
-def fit_weighted(model: Any, inputs: Any, target: Any, weight: Floats | None) -> Any:
-    """Pipelines take the weight by their last step's name."""
-    prefix, last = "", model
-    while hasattr(last, "steps"):
-        prefix, last = f"{prefix}{last.steps[-1][0]}__", last.steps[-1][1]
-    return model.fit(inputs, target, **({} if weight is None else {f"{prefix}sample_weight": weight}))
+    return read, lambda rows: per_action(model, rows, encoder.dense if context else np.asarray)
 
 
 def _means(rows: Examples) -> Regression:
     means = rows.action_means()
     return lambda inputs: lambda rows, action: means[action]
-
-
-def _ready_made(name: str, seed: int) -> Any:
-    from sklearn.ensemble import RandomForestRegressor
-    from sklearn.linear_model import Ridge
-
-    forest = RandomForestRegressor(50, min_samples_leaf=20, max_features=0.5, max_samples=0.5, random_state=seed)
-    return Ridge(alpha=10.0) if name == "linear" else forest
-
-
-def _per_action(template: Any, rows: Examples, prepare: Callable[[Any], Any]) -> Regression:
-    """A copy of the model for each action, so that context and action interact. Rare actions share one of all rows."""
-    from sklearn.base import clone, is_classifier
-
-    classifies = is_classifier(template)
-
-    def fitted(chosen: Ints) -> Any:
-        model, weight = clone(template), None if rows.weight is None else rows.weight[chosen]
-        model.set_params(**{k: 0 for k, v in model.get_params().items() if k.endswith("random_state") and v is None})
-        if classifies and np.ptp(rows.reward[chosen]) == 0:
-            return float(rows.reward[chosen[0]])
-        with users_code("The reward model"), one_thread():
-            return fit_weighted(model, prepare(rows.inputs[chosen]), rows.reward[chosen], weight)
-
-    def expected(model: Any, inputs: Any) -> Any:
-        if isinstance(model, float):
-            return model
-        with users_code("The reward model"), one_thread():
-            values = (
-                model.predict_proba(prepare(inputs)) @ model.classes_ if classifies else model.predict(prepare(inputs))
-            )
-        if not np.isfinite(values).all():
-            raise InputError("The reward model predicted a value that is not a finite number.")
-        return np.ravel(values)
-
-    common = np.bincount(rows.action, minlength=rows.actions) >= _LEAST_ROWS
-    shared = None if common.all() else fitted(np.arange(len(rows.action)))
-    models = [fitted(np.flatnonzero(rows.action == code)) if own else shared for code, own in enumerate(common)]
-
-    def predict(inputs: Any, places: Ints, action: Ints) -> Floats:
-        values, order = np.empty(len(action)), np.argsort(action, kind="stable")
-        for chosen in np.split(order, np.flatnonzero(np.diff(action[order])) + 1):
-            values[chosen] = expected(models[action[chosen[0]]], inputs[places[chosen]])
-        return values
-
-    return lambda inputs: partial(predict, inputs)
 
 
 def _given_columns(log: Log) -> dict[str, str]:

@@ -10,7 +10,7 @@ import polars as pl
 from offbandit.arrays import Floats, Ints
 from offbandit.engine import one_thread
 from offbandit.errors import users_code
-from offbandit.estimation.models import picks_columns
+from offbandit.estimation.regressors import picks_columns
 from offbandit.logs.features import Encoder
 from offbandit.policies.argmax import Model
 from offbandit.policies.custom import named_frame

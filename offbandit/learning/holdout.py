@@ -12,7 +12,9 @@ from offbandit.logs.features import Encoder
 from offbandit.logs.log import Log
 from offbandit.logs.regroup import check_time
 from offbandit.logs.roles import unique
-from offbandit.policies.footprint import CHECK, Footprint, Identity, Key, Mark, Split, moments
+from offbandit.policies.footprint import Footprint, Mark
+from offbandit.policies.identity import CHECK, Identity, Key
+from offbandit.policies.split import Split, moments
 
 MOST_ENTRIES: dict[Key, int] = {"place": 1 << 12, "id": 1 << 16, "context": 1 << 16}
 _MOST_FEATURES = 32  # enough to tell rows apart
@@ -71,6 +73,18 @@ class _Least:
         return Mark(key, self.entries, self.complete, bool(len(self.entries) >= _TELLING * self.counts.sum()))
 
 
+@dataclass(frozen=True)
+class _Seen:
+    rows: int
+    last_place: int
+    digest: int
+    least: list[_Least]
+
+    def __add__(self, other: "_Seen") -> "_Seen":
+        least = [ours + theirs for ours, theirs in zip(self.least, other.least, strict=True)]
+        return _Seen(self.rows + other.rows, max(self.last_place, other.last_place), self.digest + other.digest, least)
+
+
 def footprint_of(log: Log, split: Split, sample: Batch, context: Collection[str], read: Collection[str]) -> Footprint:
     """`read` are the columns that the policy reads, and `context` all that could tell rows apart."""
     features = Encoder.fit(sample.frame, unique([*read, *context]), log.roles.categories, levels=0).features
@@ -78,21 +92,11 @@ def footprint_of(log: Log, split: Split, sample: Batch, context: Collection[str]
     identity = Identity(log.actions, log.roles.id, features, tuple(f for f in features if f.column in read))
     keys = [key for key in MOST_ENTRIES if key != "id" or log.roles.id]
 
-    def summarise(batch: Batch) -> tuple[int, int, int, list[_Least]]:
+    def summarise(batch: Batch) -> _Seen:
         trained = split.trained(batch)
         least = [_Least.of(identity.entries(batch, key)[trained], None, MOST_ENTRIES[key]) for key in keys]
-        return int(trained.sum()), int(batch.row.max()), identity.digest(batch), least
+        return _Seen(int(trained.sum()), int(batch.row.max()), identity.digest(batch), least)
 
-    def merge(
-        a: tuple[int, int, int, list[_Least]], b: tuple[int, int, int, list[_Least]]
-    ) -> tuple[int, int, int, list[_Least]]:
-        return (
-            a[0] + b[0],
-            max(a[1], b[1]),
-            a[2] + b[2],
-            [ours + theirs for ours, theirs in zip(a[3], b[3], strict=True)],
-        )
-
-    rows, last, digest, least = log.fold(summarise, merge, columns=identity.columns("context"), stage="Remembering")
-    marks = tuple(entries.mark(key) for key, entries in zip(keys, least, strict=True))
-    return Footprint(split, identity, marks, log.roles.rewards is not None, rows, last, digest)
+    seen = log.fold(summarise, columns=identity.columns("context"), stage="Remembering")
+    marks = tuple(entries.mark(key) for key, entries in zip(keys, seen.least, strict=True))
+    return Footprint(split, identity, marks, log.roles.rewards is not None, seen.rows, seen.last_place, seen.digest)

@@ -21,10 +21,10 @@ from offbandit.logs.columns import is_text
 from offbandit.logs.log import Log
 from offbandit.policies import rules
 from offbandit.policies.base import Policy
-from offbandit.policies.footprint import Split
 from offbandit.policies.learned import Learned
 from offbandit.policies.member import Member
 from offbandit.policies.partitions import Partition, Tree
+from offbandit.policies.split import Split
 from offbandit.policies.trained import TrainedPolicy
 
 

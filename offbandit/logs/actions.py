@@ -14,6 +14,7 @@ from offbandit.errors import InputError
 
 MOST_ACTIONS = 100_000
 MOST_FRACTIONAL_ACTIONS = 1_000
+MOST_CELLS = 1_000
 UNKNOWN = -1
 _LIKELY_ROWS = 8192  # so many rows usually show every label, which saves a pass over the others
 
@@ -91,6 +92,12 @@ class Cells(Actions):
         digits = 3 - math.floor(math.log10(width))  # short to print, and within a two-thousandth of a cell
         centres = tuple(round(low + (cell + 0.5) * width, digits) for cell in range(count))
         return cls(centres, low, high, bandwidth or width / 2)
+
+    @classmethod
+    def for_rows(cls, rows: int, low: float, high: float, bandwidth: float | None) -> "Cells":
+        """By default as many cells as balance a Lipschitz bias against the noise: (n / ln n)^⅓."""
+        count = (high - low) / (2 * bandwidth) if bandwidth else (rows / math.log(rows + 2)) ** (1 / 3)
+        return cls.over(low, high, min(max(round(count), 1), MOST_CELLS), bandwidth)
 
     @property
     def width(self) -> float:

@@ -85,8 +85,8 @@ class Boundary:
             inspection.flag(frame[column], missing(frame[column]), "is missing")
         weight = None
         if roles.sample_weight:
-            weight = _finite(column_ := frame[roles.sample_weight], inspection)
-            inspection.flag(column_, weight <= 0, "is not above 0")
+            weight = _finite(frame[roles.sample_weight], inspection)
+            inspection.flag(frame[roles.sample_weight], weight <= 0, "is not above 0")
         batch = self._full_information(frame, inspection) if self.rewards else self._feedback(frame, inspection)
         return replace(batch, unit=roles.unit, sample_weight=weight)
 

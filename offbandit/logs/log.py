@@ -1,7 +1,6 @@
 """A log: a source with its roles, read as often as needed as a stream of checked batches."""
 
 import copy
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
@@ -11,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import Bools, Ints
+from offbandit.arrays import BATCH_CELLS, Bools, Ints
 from offbandit.engine import Engine
 from offbandit.errors import InputError
 from offbandit.findings import Notice
@@ -28,8 +27,6 @@ from offbandit.logs.survey import Survey
 
 Part = TypeVar("Part")
 
-MOST_CELLS = 1_000
-_BATCH_CELLS = 1 << 21  # of a rows-by-actions array
 _SAMPLE_CELLS = 1 << 24
 
 
@@ -176,9 +173,13 @@ class Log:
 
     @cached_property
     def _surveyed(self) -> tuple[Boundary, Profile]:
-        self._refuse_unusable(survey := self.survey)
-        roles = self.roles
-        actions = self._cells(survey.rows) or Actions.of(survey.labels.values(), self._raw.declared)
+        survey, roles = self.survey, self.roles
+        survey.refuse_unusable(roles, self.source)
+        actions = (
+            Cells.for_rows(survey.rows, *roles.action_range, roles.bandwidth)
+            if roles.action_range
+            else Actions.of(survey.labels.values(), self._raw.declared)
+        )
         boundary = replace(self._raw, actions=actions)
         if roles.action_range:
             survey = self._survey(boundary)
@@ -195,32 +196,11 @@ class Log:
         def work(frame: pl.DataFrame, row: Ints) -> Survey:
             return reduce(add, (Survey.of(*boundary.admit(*part)) for part in _cut(frame, row, step)))
 
-        step = _BATCH_CELLS // 256 if self._has_matrices else None
+        step = BATCH_CELLS // 256 if self._has_matrices else None
         table = self.table(boundary.columns)
         if not table.rows:
             raise InputError(f"{self.source.name} has no rows.")
         return table.fold(boundary.columns, work, Survey.__add__, self.engine, "Checking")
-
-    def _refuse_unusable(self, survey: Survey) -> None:
-        if survey.problems and not (self.roles.drop_invalid and survey.rows):
-            raise InputError("\n".join(problem.describe(self.source.place) for problem in survey.problems))
-        if not survey.rows:
-            raise InputError(f"No row of {self.source.name} meets --where {self.roles.where}.")
-        for problem in survey.problems:
-            seen = survey.extents.get(problem.column)
-            if seen and seen.low == seen.high != 0 and problem.cause == "is missing":
-                raise InputError(
-                    f"Column {problem.column!r} is either {seen.low:g} or missing, so --drop-invalid would keep only "
-                    "the rows that paid. Use --missing-reward 0."
-                )
-
-    def _cells(self, rows: int) -> Cells | None:
-        """By default as many cells as balance a Lipschitz bias against the noise: (n / ln n)^⅓."""
-        if not self.roles.action_range:
-            return None
-        (low, high), bandwidth = self.roles.action_range, self.roles.bandwidth
-        count = (high - low) / (2 * bandwidth) if bandwidth else (rows / math.log(rows + 2)) ** (1 / 3)
-        return Cells.over(low, high, min(max(round(count), 1), MOST_CELLS), bandwidth)
 
     @property
     def _has_matrices(self) -> bool:
@@ -234,7 +214,7 @@ class Log:
         boundary, filters = self._surveyed[0], self._filters
         for column in set(columns).intersection(self.roles.features, self.source.strays) - {*self.roles.categorical}:
             raise InputError(self.source.strays[column].describe(self.source.place))
-        step = max(_BATCH_CELLS // len(self.actions), 64) if wide or self._has_matrices else None
+        step = max(BATCH_CELLS // len(self.actions), 64) if wide or self._has_matrices else None
 
         def batches(frame: pl.DataFrame, row: Ints) -> Iterator[Batch]:
             for part in _cut(frame, row, step, boundary.roles.unit if whole_units else None):

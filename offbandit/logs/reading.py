@@ -1,6 +1,5 @@
 """From whatever the user hands over to a log."""
 
-from dataclasses import fields
 from typing import Any
 
 from offbandit.engine import engine_for
@@ -12,7 +11,7 @@ from offbandit.logs.sources.dialect import Dialect
 
 def as_log(data: Any, scheduler: Any = None, **options: Any) -> Log:
     """A log from paths, a frame or another log. Options are the fields of `Roles` and `Dialect`."""
-    dialect = Dialect(**{field.name: options.pop(field.name) for field in fields(Dialect) if field.name in options})
+    dialect, options = Dialect.among(options)
     if isinstance(data, Log):
         return data.with_options(data.engine if scheduler is None else engine_for(scheduler), **options)
     source = open_source(data, dialect)

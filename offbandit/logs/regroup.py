@@ -5,14 +5,13 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import Ints, counted_distinct
+from offbandit.arrays import BATCH_CELLS, Ints, counted_distinct
 from offbandit.engine import Threads
 from offbandit.errors import InputError
 from offbandit.logs.hashing import hash_values
 from offbandit.logs.sources.spool import Slice, Spool, SpoolPiece
 from offbandit.logs.sources.table import ROW, Table
 
-_BUCKET_CELLS = 1 << 21
 _KEY = "__offbandit_key__"
 _PROBES = 256  # times taken from each frame to place the buckets' edges
 
@@ -64,7 +63,7 @@ def _moments(times: pl.Series, row: Ints) -> pl.Series:
 
 
 def _bucket_count(table: Table) -> int:
-    return table.rows * table.width(table.schema) // _BUCKET_CELLS + 1
+    return table.rows * table.width(table.schema) // BATCH_CELLS + 1
 
 
 def _dealt(table: Table, column: str, placed: Callable[[pl.DataFrame, Ints], tuple[Ints, pl.Series]]) -> Table:

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from offbandit.arrays import Floats, total_by
+from offbandit.errors import InputError
 from offbandit.logs.actions import Actions
 from offbandit.logs.batch import Batch
 from offbandit.logs.odds import Odds
 from offbandit.logs.problems import Inspection, Problem, pool
+from offbandit.logs.roles import Roles
+from offbandit.logs.sources.table import Source
 
 _UNIT_BUCKETS = 1 << 16
 
@@ -100,6 +103,19 @@ class Survey:
             pool(self.problems + other.problems),
             self.filled + other.filled,
         )
+
+    def refuse_unusable(self, roles: Roles, source: Source) -> None:
+        if self.problems and not (roles.drop_invalid and self.rows):
+            raise InputError("\n".join(problem.describe(source.place) for problem in self.problems))
+        if not self.rows:
+            raise InputError(f"No row of {source.name} meets --where {roles.where}.")
+        for problem in self.problems:
+            seen = self.extents.get(problem.column)
+            if seen and seen.low == seen.high != 0 and problem.cause == "is missing":
+                raise InputError(
+                    f"Column {problem.column!r} is either {seen.low:g} or missing, so --drop-invalid would keep only "
+                    "the rows that paid. Use --missing-reward 0."
+                )
 
 
 def _offered(batch: Batch, names: list[str]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import Floats, Ints, total_by
+from offbandit.arrays import BATCH_CELLS, Floats, Ints, total_by
 from offbandit.errors import InputError, listing
 from offbandit.logs.batch import Batch
 from offbandit.logs.features import Encoder
@@ -17,7 +17,6 @@ from offbandit.policies.base import Policy
 from offbandit.policies.choice import Picks
 
 MOST_CONTEXT_CELLS = 2_000_000  # distinct contexts times actions
-_SLICE_CELLS = 1 << 21
 _CACHED_CELLS = 1 << 18
 
 
@@ -41,7 +40,7 @@ class View(ABC):
 
     def slices(self, batch: Batch) -> Iterator[Batch]:
         """Parts of a batch, short enough for what it makes of them to be small."""
-        rows = max(_SLICE_CELLS // self.width, 64)
+        rows = max(BATCH_CELLS // self.width, 64)
         starts = range(0, len(batch), rows)
         return (batch.take(slice(start, start + rows)) if len(starts) > 1 else batch for start in starts)
 

@@ -1,13 +1,13 @@
 """Play a trained policy on a table with no rewards, and say with what probability each action was drawn."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import Bools, Floats, Hashes, Ints
+from offbandit.arrays import BATCH_CELLS, Bools, Floats, Hashes, Ints
 from offbandit.engine import Threads, progress
 from offbandit.errors import InputError
 from offbandit.logs.actions import Cells
@@ -21,11 +21,9 @@ from offbandit.logs.sources import open_source
 from offbandit.logs.sources.dialect import Dialect
 from offbandit.logs.sources.table import Source, Table
 from offbandit.policies.choice import Choice, Picks, Window
-from offbandit.policies.footprint import content_hashes
+from offbandit.policies.identity import content_hashes
 from offbandit.policies.specs import require_columns
 from offbandit.policies.trained import TrainedPolicy
-
-_STEP_CELLS = 1 << 21  # of a rows-by-actions array
 
 
 @dataclass(frozen=True)
@@ -47,13 +45,14 @@ class Acting:
         id: str | None = None,
         available: str | None = None,
         seed: int = 0,
-        **dialect: Any,
+        **options: Any,
     ) -> "Acting":
         if not 0 <= epsilon <= 1:
             raise InputError(f"--epsilon is {epsilon:g}. Give the share of rows to explore, from 0 to 1.")
-        if unknown := dialect.keys() - {field.name for field in fields(Dialect)}:
+        dialect, unknown = Dialect.among(options)
+        if unknown:
             raise InputError(f"Unknown option {min(unknown)}. predict takes epsilon, id, available and seed.")
-        source = data.source if isinstance(data, Log) else open_source(data, Dialect(**dialect))
+        source = data.source if isinstance(data, Log) else open_source(data, dialect)
         require_columns(policy, source.columns, policy.name)
         id = None if id is None else require_column(id, source.columns, "--id")
         if id in ("action", "propensity"):
@@ -69,7 +68,7 @@ class Acting:
     def frames(self) -> Iterator[pl.DataFrame]:
         """In the table's order. A table with no rows gives one empty frame."""
         actions, done = self.policy.policy.actions, 0
-        step = max(_STEP_CELLS // len(actions), 64)
+        step = max(BATCH_CELLS // len(actions), 64)
         parts = (
             (frame[start : start + step], row[start : start + step])
             for frame, row in self.table.frames(list(self.table.schema))

@@ -8,13 +8,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from offbandit.arrays import Bools, Floats, Ints
+from offbandit.arrays import BATCH_CELLS, Bools, Floats, Ints
 from offbandit.logs.features import Encoder
 from offbandit.policies.learned import Learned
 
 Singles = NDArray[np.float32]
-
-_STEP_CELLS = 1 << 21
 
 
 class Model(ABC):
@@ -43,7 +41,7 @@ class Argmax(Learned):
 
     def decide(self, frame: pl.DataFrame, offered: Bools | None) -> Ints:
         picked = np.empty(frame.height, dtype=np.int64)
-        step = max(_STEP_CELLS // max(self.encoder.width, len(self.actions), 256), 16)
+        step = max(BATCH_CELLS // max(self.encoder.width, len(self.actions), 256), 16)
         for start in range(0, frame.height, step):
             rows = slice(start, start + step)
             merit = np.full((len(picked[rows]), len(self.actions)), -np.finfo(float).max)

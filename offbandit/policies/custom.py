@@ -114,6 +114,15 @@ def is_unfitted(model: Any) -> bool:
     return False
 
 
+def names_object(spec: Any) -> bool:
+    return isinstance(spec, str) and spec.startswith(("python:", "pickle:"))
+
+
+def loaded(spec: Any) -> Any:
+    """The object that a spec names, or else the spec."""
+    return load_object(spec) if names_object(spec) else spec
+
+
 def load_object(spec: str) -> Any:
     """The object behind python:MODULE:OBJECT or pickle:FILE. Both run the user's code, so both are spelled out."""
     kind, _, target = spec.partition(":")

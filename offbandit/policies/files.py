@@ -19,7 +19,7 @@ from offbandit.logs.actions import Actions, Cells
 from offbandit.logs.features import Encoder, Feature
 from offbandit.logs.output import atomic
 from offbandit.logs.sql import Rule
-from offbandit.policies import argmax, footprint, models, partitions, simple
+from offbandit.policies import argmax, footprint, identity, models, partitions, simple, split
 from offbandit.policies.base import Policy
 from offbandit.policies.member import Member
 from offbandit.policies.models import ensure
@@ -59,8 +59,8 @@ _TYPES: dict[str, Any] = {
     "sql": simple.SqlRule,
     "rule": Rule,
     "footprint": footprint.Footprint,
-    "split": footprint.Split,
-    "identity": footprint.Identity,
+    "split": split.Split,
+    "identity": identity.Identity,
     "mark": footprint.Mark,
 }
 _NAMES = {kind: name for name, kind in _TYPES.items()}

@@ -8,86 +8,21 @@ repeats the action of its namesake only as often as its propensity allows.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
-import polars as pl
 
 from offbandit.arrays import Bools, Floats, Hashes, Ints, total_by
 from offbandit.errors import InputError, counted
 from offbandit.findings import Notice
-from offbandit.logs.actions import Actions
 from offbandit.logs.batch import Batch
-from offbandit.logs.features import Feature, level_text
-from offbandit.logs.hashing import hash_values, mix, uniform
 from offbandit.logs.log import Log
 from offbandit.logs.roles import unique
+from offbandit.policies.identity import CHECK, Identity, Key
+from offbandit.policies.split import Split
 
-CHECK = np.uint64(0xFFFF)  # the low bits of an entry check the row's content; the others are its key
 _FORGIVEN = 1.2  # how far a fresh log's propensities may be off
 _STAKES = 0.9 * 0.3 ** np.arange(6)
 _ODDS = 1e6  # against taking a fresh log for a copy
-
-Key = Literal["place", "id", "context"]
-
-
-@dataclass(frozen=True)
-class Split:
-    """Which rows are held out."""
-
-    by: Literal["row", "id", "unit", "time"]
-    column: str | None
-    share: float
-    seed: int
-    cutoff: float = 0.0  # the last time in training
-
-    def held(self, batch: Batch) -> Bools:
-        if not self.share:
-            return np.zeros(len(batch), dtype=bool)
-        if self.column is None:
-            return uniform(batch.row.view(np.uint64), self.seed, "holdout") < self.share
-        if self.by == "time":
-            return moments(batch.frame, self.column) > self.cutoff
-        return uniform(_label_hashes(batch.frame[self.column]), self.seed, "holdout") < self.share
-
-    def trained(self, batch: Batch) -> Bools:
-        return ~self.held(batch)
-
-
-@dataclass(frozen=True)
-class Identity:
-    """Hashes of rows, which survive a change of file format."""
-
-    actions: Actions
-    id: str | None
-    context: tuple[Feature, ...]
-    read: tuple[Feature, ...]  # the part of the context that the policy reads, and so any log must have
-
-    def columns(self, key: Key) -> tuple[str, ...]:
-        features = self.context if key == "context" else self.read
-        return unique([self.id if key == "id" else None, *(feature.column for feature in features)])
-
-    def entries(self, batch: Batch, key: Key) -> Hashes:
-        content = self._outcomes(batch)
-        if key == "context":
-            name = content_hashes(self.context, batch.frame)
-        else:
-            name = mix(batch.row.view(np.uint64)) if key == "place" else _label_hashes(batch.frame[str(self.id)])
-            content = mix(content ^ content_hashes(self.read, batch.frame))
-        return name & ~CHECK | content & CHECK
-
-    def digest(self, batch: Batch) -> int:
-        """Added over batches, it is the same for a log in any order."""
-        hashes = mix(self.entries(batch, "context") ^ _number_hashes(batch.reward))
-        return int((hashes >> np.uint64(24)).sum())
-
-    def _outcomes(self, batch: Batch) -> Hashes:
-        if batch.rewards is not None:
-            return _number_hashes(batch.rewards.astype(np.float32) @ np.sqrt(np.arange(2.0, len(batch.actions) + 2)))
-        if batch.point is not None:
-            return _number_hashes(batch.point)
-        codes = np.array([self.actions.code(label) for label in batch.actions.labels], dtype=np.int64)
-        return mix(codes.view(np.uint64))[batch.action]
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,16 +53,16 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Sightings:
     """What a log shows of the marks."""
 
     rows: int
     digest: int
     evidence: dict[Key, Floats]
 
-    def __add__(self, other: "Survey") -> "Survey":
+    def __add__(self, other: "Sightings") -> "Sightings":
         evidence = {key: ours + other.evidence[key] for key, ours in self.evidence.items()}
-        return Survey(self.rows + other.rows, self.digest + other.digest, evidence)
+        return Sightings(self.rows + other.rows, self.digest + other.digest, evidence)
 
     def agreeing(self, key: Key) -> float:
         """The share of the keys met that came with their content."""
@@ -154,12 +89,12 @@ class Footprint:
     def unseen(self, log: Log) -> tuple[Log, list[Notice]]:
         marks = [mark for mark in self.marks if set(self.identity.columns(mark.key)) <= set(log.columns)]
         comparable = self.full_information == (log.roles.rewards is not None)
-        before = self._survey(log, marks)
+        before = self._sighted(log, marks)
         mark = next((mark for mark in marks if self._recognises(mark, before, comparable)), None)
         rest, after = log, before
         if mark is not None:
             rest = self._without(log, mark)
-            after = self._survey(rest, marks)
+            after = self._sighted(rest, marks)
         if (comparable and any(after.beyond_chance(mark.key) for mark in marks)) or after.digest == self.digest:
             raise InputError(
                 "The log holds rows that this policy was trained on, but moved, so they cannot be told from the "
@@ -171,13 +106,13 @@ class Footprint:
         message = f"Left out {counted(before.rows - after.rows, 'row')} that a policy was or may have been trained on"
         return rest, [Notice("training_rows", f"{message}. All results are for the other {after.rows:,}.")]
 
-    def _recognises(self, mark: Mark, survey: Survey, comparable: bool) -> bool:
+    def _recognises(self, mark: Mark, sightings: Sightings, comparable: bool) -> bool:
         """Whether the log holds training rows that this mark can pick out."""
         usable = mark.key != "context" or (mark.telling and (mark.complete or self.split.by != "row"))
         if not comparable:  # one has actions and the other every reward, so only the contexts can tell
-            return usable and mark.key == "context" and bool(survey.evidence[mark.key].any())
-        moved = mark.key != "place" and survey.beyond_chance(mark.key)
-        return usable and (survey.agreeing(mark.key) == 1 or moved)
+            return usable and mark.key == "context" and bool(sightings.evidence[mark.key].any())
+        moved = mark.key != "place" and sightings.beyond_chance(mark.key)
+        return usable and (sightings.agreeing(mark.key) == 1 or moved)
 
     def _without(self, log: Log, mark: Mark) -> Log:
         split, identity, last_place = self.split, self.identity, self.last_place
@@ -197,37 +132,15 @@ class Footprint:
             )
         return log.keep(fresh, columns)
 
-    def _survey(self, log: Log, marks: list[Mark]) -> Survey:
+    def _sighted(self, log: Log, marks: list[Mark]) -> Sightings:
         identity, digests = self.identity, any(mark.key == "context" for mark in marks)
 
-        def survey(batch: Batch) -> Survey:
+        def sightings(batch: Batch) -> Sightings:
             # Downsampling makes its light rows, and so their actions, commoner than their propensities say.
             weight = batch.sample_weight
             chance = batch.propensity * (1 if weight is None else np.maximum(weight.mean() / weight, 1))
             evidence = {mark.key: mark.evidence(identity.entries(batch, mark.key), chance) for mark in marks}
-            return Survey(len(batch), identity.digest(batch) if digests else -1, evidence)
+            return Sightings(len(batch), identity.digest(batch) if digests else -1, evidence)
 
         columns = unique(column for mark in marks for column in identity.columns(mark.key))
-        return log.fold(survey, columns=columns, stage="Recognising")
-
-
-def moments(frame: pl.DataFrame, column: str) -> Floats:
-    return Feature(column, (), "date").values(frame)
-
-
-def content_hashes(features: tuple[Feature, ...], frame: pl.DataFrame) -> Hashes:
-    hashes = np.zeros(frame.height, dtype=np.uint64)
-    for feature in features:
-        named = feature.kind == "category"
-        hashes = mix(hashes ^ (_label_hashes(feature.raw(frame)) if named else _number_hashes(feature.values(frame))))
-    return hashes
-
-
-def _label_hashes(values: pl.Series) -> Hashes:
-    return hash_values(level_text(values))
-
-
-def _number_hashes(values: Floats) -> Hashes:
-    """In single precision, which text and every width of float agree on."""
-    singles = np.nan_to_num(values.clip(-1e38, 1e38), nan=-2e38).astype(np.float32) + np.float32(0)
-    return mix(singles.view(np.uint32).astype(np.uint64))
+        return log.fold(sightings, columns=columns, stage="Recognising")

@@ -9,12 +9,14 @@ from offbandit.logs.actions import MOST_ACTIONS, Actions, Cells
 from offbandit.logs.features import Feature
 from offbandit.logs.sql import Rule
 from offbandit.policies.argmax import Argmax
-from offbandit.policies.footprint import CHECK, Footprint, Mark, Split
+from offbandit.policies.footprint import Footprint, Mark
+from offbandit.policies.identity import CHECK
 from offbandit.policies.learned import Learned
 from offbandit.policies.member import Member
 from offbandit.policies.models import ensure, within
 from offbandit.policies.partitions import Partition, Table, Test, Tree
 from offbandit.policies.simple import ProbabilityColumns
+from offbandit.policies.split import Split
 from offbandit.policies.trained import TrainedPolicy
 
 

@@ -10,7 +10,7 @@ from offbandit.logs.columns import require_column
 from offbandit.logs.log import Log
 from offbandit.logs.sql import Rule
 from offbandit.policies.base import Policy
-from offbandit.policies.custom import Classifier, Function, is_unfitted, load_object
+from offbandit.policies.custom import Classifier, Function, is_unfitted, loaded
 from offbandit.policies.joined import JoinedTable
 from offbandit.policies.simple import (
     ActionColumn,
@@ -57,9 +57,7 @@ def named_specs(specs: Any) -> list[tuple[str, Any]]:
 
 
 def parse_policy(spec: Any, name: str, log: Log, fit: Fit) -> Policy:
-    if isinstance(spec, str) and spec.startswith(("python:", "pickle:")):
-        spec = load_object(spec)
-    if isinstance(spec, str | Path):
+    if isinstance(spec := loaded(spec), str | Path):
         return _from_text(str(spec), log)
     if isinstance(spec, Policy):
         return _readable(spec, name, log)

@@ -1,6 +1,6 @@
 """What the terminal and the report both show of a `check`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from offbandit.findings import Record
 
@@ -17,6 +17,10 @@ def action_cells(records: list[Record], outcome: str) -> list[dict[str, str]]:
     formats |= {"logged_mean": (f">logged {outcome}", ".4g")}
     shown = records if len(records) <= SHOWN_ACTIONS else sorted(records, key=lambda record: -record["rows"])
     return cells(shown[:SHOWN_ACTIONS], formats)
+
+
+def places_of(problem: Record, invalid: list[Record]) -> Iterator[Record]:
+    return (cell for cell in invalid if (cell["column"], cell["cause"]) == (problem["column"], problem["cause"]))
 
 
 def cells(records: Iterable[Record], formats: Formats) -> list[dict[str, str]]:

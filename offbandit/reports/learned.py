@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from offbandit.errors import counted
 from offbandit.findings import Findings
+from offbandit.reports import decision
 from offbandit.reports.wording import decimals, number, percent, span
 
 _OBJECTIVES = {"dr": "doubly robust scores", "ips": "inverse-propensity scores", "rewards": "every action's reward"}
@@ -16,10 +17,13 @@ _SPLITS = {
 }
 
 
-def only_learned(findings: Findings) -> Findings:
-    """Without the best constant, so that a verdict is about the learned policy."""
+def verdicts(findings: Findings) -> list[str]:
+    """About the learned policy, and not the best constant that stands beside it. None without a hold-out."""
+    if not findings.results:
+        return []
     kept = ("learned", findings.facts["baseline"])
-    return replace(findings, results=[record for record in findings.results if record["policy"] in kept])
+    alone = replace(findings, results=[record for record in findings.results if record["policy"] in kept])
+    return [*decision.verdicts(alone), _personalising(findings), *decision.next_steps(alone)]
 
 
 def training(findings: Findings) -> str:
@@ -39,7 +43,7 @@ def holdout(findings: Findings) -> str:
     return f"Valued on {counted(findings.rows, 'held-out row')}, {_SPLITS[findings.facts['split']]}."
 
 
-def personalising(findings: Findings) -> str:
+def _personalising(findings: Findings) -> str:
     """Whether reading the context beats the best constant action."""
     constant, paired = findings.facts["constant"], findings.facts["versus_constant"]
     if paired is None:

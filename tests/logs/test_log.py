@@ -106,7 +106,7 @@ def test_regrouping_loses_nothing(seed, distinct):
     frame = uniform_log(400).with_columns(key=np.random.default_rng(seed).integers(0, distinct, 400))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(frames, "FRAME_ROWS", 90)
-        patch.setattr(regroup, "_BUCKET_CELLS", 300)
+        patch.setattr(regroup, "BATCH_CELLS", 300)
         timed = Batch.concat(list(ob.read_log(frame, time="key").by_time().batches()))
         grouped = list(ob.read_log(frame, unit="key").by_unit().batches())
     assert timed.row.tolist() == np.argsort(frame["key"].to_numpy(), kind="stable").tolist()

@@ -222,3 +222,10 @@ def test_the_terminal_shows_regret_beside_the_bound(cli):
     lines = cli("simulate", "adversarial", "--algorithm", "greedy", "--algorithm", "exp4").out.splitlines()
     assert next(line for line in lines if line.startswith("greedy")).split()[1] == "5,000"
     assert any(line.startswith("exp4 has the least regret after 10,000 rounds") for line in lines)
+
+
+def test_an_algorithm_that_is_told_every_reward_is_not_named_the_best():
+    result = ob.simulate("contexts", ["greedy", "uniform", "ucb1:by=context"], rounds=2000, seeds=5)
+    assert result.table.sort("regret")["algorithm"][0] == "greedy"
+    assert result.table["contender"].to_list() == [None, False, True]
+    assert "ucb1:by=context has the least regret" in repr(result)

@@ -27,7 +27,7 @@ from offbandit.learning.settings import Setting, inner_spec, names, pairs, parse
 from offbandit.logs.columns import require_column
 from offbandit.logs.roles import unique
 from offbandit.policies.base import Policy
-from offbandit.policies.custom import load_object
+from offbandit.policies.custom import load_object, names_object
 
 __all__ = ["CLASSES", "PolicyClass", "Scope", "parse_class", "parse_classes"]
 
@@ -55,7 +55,6 @@ _KINDS: dict[str, Callable[..., PolicyClass]] = {
     "regression": Regression,
 }
 _AUTO = ("table", "tree:depth=1,min_leaf=0.02", "tree:depth=2,min_leaf=0.02", "linear", "regression")
-_OBJECTS = ("python:", "pickle:")
 
 Members = Mapping[str, Policy | PolicyClass]
 
@@ -75,7 +74,7 @@ def parse_class(spec: Any, scope: Scope, policies: Members | None = None) -> Pol
     """The class that a spec or a scikit-learn model stands for. `policies` are the members of `finite`."""
     if not isinstance(spec, str):
         return _from_model(spec, type(spec).__name__, scope)
-    if spec.startswith(_OBJECTS):
+    if names_object(spec):
         return _from_model(load_object(spec), spec, scope)
     name, settings = parse_spec(spec, CLASSES, "policy class")
     match name:
@@ -131,7 +130,7 @@ def _grid(spec: str, scope: Scope) -> list[PolicyClass]:
     lists = {key: values.split("+") for key, values in pairs(spec[len(head) + 1 :], spec)}
     _refuse_too_many(math.prod(map(len, lists.values())))
     points = [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
-    if head.startswith(_OBJECTS):
+    if names_object(head):
         model = load_object(head)
         return [_varied(model, {key: _literal(value) for key, value in point.items()}, scope) for point in points]
     return [parse_class(_spelled(head, point), scope) for point in points]

@@ -8,7 +8,7 @@ import numpy as np
 from offbandit.arrays import Floats, Ints
 from offbandit.engine import Threads, one_thread
 from offbandit.errors import InputError, users_code
-from offbandit.estimation.models import fit_weighted, picks_columns
+from offbandit.estimation.regressors import fit_weighted, picks_columns, seeded
 from offbandit.findings import Notice
 from offbandit.learning.classes.base import Fitted
 from offbandit.learning.classes.modelled import Modelled, gains
@@ -37,10 +37,7 @@ class Estimators(Modelled):
 
     def fitted(self, rows: Scored, encoder: Encoder, row: Ints, target: Any, weight: Floats | None) -> Any:
         """A copy of the model. If it takes no weights, the examples are drawn in proportion to them."""
-        from sklearn.base import clone
-
-        model, seed = clone(self.template), self.scope.seed % 2**32
-        model.set_params(**{k: seed for k, v in model.get_params().items() if k.endswith("random_state") and v is None})
+        model = seeded(self.template, seed := self.scope.seed % 2**32)
         if weight is not None and not _takes_weights(model):
             drawn = _drawn(weight * min(len(row), len(rows)) / weight.sum(), seed)
             row, target, weight = row[drawn], target[drawn], None

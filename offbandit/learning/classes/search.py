@@ -53,6 +53,9 @@ class Search:
         toll = 1e-11 * rows.count * float(np.abs(sample.scores).mean() * sample.weight.mean()) + 1e-300
         return cls(grid, rows.prepared(binned), len(order), min_leaf, sample.batch.rewards is not None, toll)
 
+    def exact(self, depth: int) -> Plan:
+        return self.deep() if depth == 3 else self.shallow(depth)
+
     def shallow(self, depth: int, path: Path = ()) -> Plan:
         """The best tree of depth 1 or 2 for the rows at the end of a path."""
         best = _Best(self, splits=depth > 1)

@@ -59,13 +59,7 @@ class Trees(PolicyClass):
             )
         search = Search.over(rows, grid, max(self.min_leaf * rows.count if self.min_leaf < 1 else self.min_leaf, 1))
         exact = self.depth <= 2 or (self.depth == 3 and _affords_depth_3(search, rows))
-        plan = (
-            search.looking_ahead(self.depth)
-            if not exact
-            else search.deep()
-            if self.depth == 3
-            else search.shallow(self.depth)
-        )
+        plan = search.exact(self.depth) if exact else search.looking_ahead(self.depth)
         fitted = Fitted(_tree(plan, grid, rows), self, constant=best_constant(plan.totals, rows))
         if exact:
             return replace(fitted, log_size=self._log_size(grid, actions))

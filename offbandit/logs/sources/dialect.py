@@ -1,6 +1,8 @@
 """How a text file is written, where the file itself cannot say."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
 from offbandit.errors import InputError, listing
 
@@ -21,6 +23,12 @@ class Dialect:
     date_order: str | None = None
     na: tuple[str, ...] = ()
     action_id: str | None = None
+
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> tuple["Dialect", dict[str, Any]]:
+        """The dialect that these options give, and the other options."""
+        rest = dict(options)
+        return cls(**{field.name: rest.pop(field.name) for field in fields(cls) if field.name in options}), rest
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "na", (self.na,) if isinstance(self.na, str) else tuple(map(str, self.na or ())))

@@ -12,10 +12,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from offbandit.errors import InputError, first_line
 from offbandit.logs import stored
-from offbandit.logs.sources.files import File, digest, partition_type
-from offbandit.logs.sources.table import FRAME_ROWS, Source, Table, common_type, conformed
+from offbandit.logs.sources.columnar import column_names, common_schema, opened
+from offbandit.logs.sources.files import File, digest
+from offbandit.logs.sources.table import FRAME_ROWS, Source, Table, conformed
 
 _FILES_IN_A_PIECE = 128
 
@@ -69,13 +69,10 @@ class ParquetSource(Source):
                 if not any(layout.equals(known) for known, _ in self._layouts):
                     self._layouts.append((layout, file))
         self.roles = stored.stored_roles(records)
-        names = [name for layout, _ in self._layouts for name in layout.names]
-        partitions = [key for file in files for key in file.partition]
-        self.columns = list(dict.fromkeys(names + partitions))
+        self.columns = column_names(self._layouts, files)
 
     def load(self, columns: Sequence[str], labels: Collection[str] = ()) -> Table:
-        schemas = [(self._schema(layout, file, columns), file) for layout, file in self._layouts]
-        schema = {name: common_type(name, [(types[name], file.path) for types, file in schemas]) for name in columns}
+        schema = common_schema(self._layouts, self._files, columns)
         groups, rows = [list[Stretch]()], 0
         for stretch in self._stretches:
             if 2 * rows > FRAME_ROWS or len(groups[-1]) == _FILES_IN_A_PIECE:
@@ -93,13 +90,6 @@ class ParquetSource(Source):
 
     def fingerprint(self) -> str:
         return digest(self._files)
-
-    def _schema(self, layout: Any, file: File, columns: Sequence[str]) -> dict[str, pl.DataType]:
-        inside = [name for name in columns if name in layout.names]
-        if repeated := [name for name in inside if layout.get_field_index(name) < 0]:
-            raise InputError(f"{file.path} has two columns named {repeated[0]!r}. Rename one.")
-        schema = dict(pl.Schema(pa.schema([layout.field(name) for name in inside])))
-        return schema | {name: partition_type(name, self._files, file) for name in columns if name not in schema}
 
 
 def _batches(stretch: Stretch, schema: dict[str, pl.DataType], rows: int) -> Iterator[Any]:
@@ -126,16 +116,10 @@ def _joined(batches: list[Any], schema: dict[str, pl.DataType]) -> pl.DataFrame:
 
 @contextmanager
 def _opened(file: File, metadata: Any) -> Iterator[Any]:
-    try:
-        with file.open() as stream:
-            # Buffered reads keep memory flat, however long a row group is.
-            buffer = 1 << 16 if file.filesystem is None else 1 << 20  # a remote read is a request
-            yield pq.ParquetFile(stream, metadata=metadata, buffer_size=buffer, pre_buffer=False)
-    except (OSError, pa.ArrowException, UnicodeDecodeError, pl.exceptions.PanicException) as error:
-        raise InputError(
-            f"{file.path} is not a whole Parquet file: {first_line(error)}\n"
-            "  It may be empty, cut short or still being written. Copy or write it again."
-        ) from error
+    # Buffered reads keep memory flat, however long a row group is. Each remote one is a request.
+    buffer = 1 << 16 if file.filesystem is None else 1 << 20
+    with opened(file, "Parquet") as stream:
+        yield pq.ParquetFile(stream, metadata=metadata, buffer_size=buffer, pre_buffer=False)
 
 
 def _stretches(file: File, metadata: Any) -> list[Stretch]:

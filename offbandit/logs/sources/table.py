@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import Ints
+from offbandit.arrays import BATCH_CELLS, Ints
 from offbandit.engine import CORES, Engine, Threads, Watch
 from offbandit.errors import InputError
 from offbandit.findings import Notice
@@ -21,7 +21,6 @@ Part = TypeVar("Part")
 
 ROW = "__offbandit_row__"  # a column of the rows' first places, in pieces that were rearranged
 FRAME_ROWS = 1 << 18
-_FRAME_CELLS = 1 << 21
 _LIST_WIDTH = 64  # a guess, used only to size frames
 
 reuse_freed_memory()  # here, so that it holds in every process that reads a table
@@ -95,7 +94,7 @@ class Table:
     def _reader(
         self, columns: Sequence[str], rows: int
     ) -> Callable[[tuple[Piece, int]], Iterator[tuple[pl.DataFrame, Ints]]]:
-        schema, rows = self.only(columns).schema, min(rows, max(_FRAME_CELLS // self.width(columns), 1024))
+        schema, rows = self.only(columns).schema, min(rows, max(BATCH_CELLS // self.width(columns), 1024))
 
         def read(placed: tuple[Piece, int]) -> Iterator[tuple[pl.DataFrame, Ints]]:
             piece, start = placed

@@ -69,13 +69,18 @@ def simulate(environment: Environment, request: Request, engine: Engine) -> Find
     runs = [(name, number) for name in algorithms for number in range(request.seeds)]
     found = spread(trials.regrets, runs, engine, Watch("Simulating", len(runs) * horizon))
     regrets = dict(zip(algorithms, log.reward.span * np.reshape(found, (len(algorithms), -1, len(ends))), strict=True))
-    contenders = _contenders({name: curves[:, -1] for name, curves in regrets.items()}, request.confidence)
+    ranked = [name for name, algorithm in algorithms.items() if not algorithm.informed] or list(algorithms)
+    contenders = _contenders({name: regrets[name][:, -1] for name in ranked}, request.confidence)
     results, curves = [], []
     for name, algorithm in algorithms.items():
         bound = proved_bound(algorithm, standard, batch, means, world, ends)
         curve = _curve(name, ends.tolist(), regrets[name], None if bound is None else log.reward.span * bound, request)
         end = {field: curve[-1][field] for field in ("regret", "low", "high")}
-        about = {"comparator": against, "bound": curve[-1]["bound"], "contender": name in contenders}
+        about = {
+            "comparator": against,
+            "bound": curve[-1]["bound"],
+            "contender": name in contenders if name in ranked else None,
+        }
         about |= {"full_information": algorithm.informed, "tuning": algorithm.tuning(horizon)}
         results.append({"algorithm": name, "rounds": horizon} | end | about)
         curves += curve

@@ -1,7 +1,7 @@
 """The user's table as an environment: it has a label, which pays 1, or a reward for every action."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -50,10 +50,9 @@ def from_table(data: Any, label: str | None, options: dict[str, Any]) -> tuple[E
     elif options.get("rewards") is not None:
         raise InputError("Give --label or --rewards, not both.")
     else:
-        dialect = {field.name: options[field.name] for field in fields(Dialect) if field.name in options}
-        source = data.source if isinstance(data, Log) else open_source(data, Dialect(**dialect))
+        dialect, roles = Dialect.among(options)
+        source = data.source if isinstance(data, Log) else open_source(data, dialect)
         label = require_column(label, source.columns, "--label")
-        roles = {name: value for name, value in options.items() if name not in dialect}
         log = as_log(_with_rewards(source, label), **roles | {"rewards": _PAYS, "action": label})
     contextual = ("linucb", "lints", "squarecb") if log.roles.features else ()
     algorithms = "uniform", "ucb1", "thompson", *contextual

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from offbandit.errors import counted, listing
 from offbandit.findings import Findings, Record
-from offbandit.reports.checked import action_cells
+from offbandit.reports.checked import action_cells, places_of
 from offbandit.reports.html import charts
 from offbandit.reports.html.page import Figure, Page, Section, Table
 
@@ -30,8 +30,7 @@ def page(findings: Findings) -> Page:
 
 def _problems(problems: list[Record], invalid: list[Record]) -> Iterator[str]:
     for problem in problems:
-        same = (cell for cell in invalid if (cell["column"], cell["cause"]) == (problem["column"], problem["cause"]))
-        first = next((f", first at {cell['place']}" for cell in same), "")
+        first = next((f", first at {cell['place']}" for cell in places_of(problem, invalid)), "")
         rows = counted(problem["count"], "row")
         yield f"Column {problem['column']!r} {problem['cause']} in {rows}{first}. {problem['remedy']}"
 

@@ -13,17 +13,10 @@ _MOST_DRAWN = 64
 
 
 def page(findings: Findings) -> Page:
-    facts, sentences = findings.facts, [learned.holdout(findings)]
+    facts, sentences = findings.facts, [*learned.verdicts(findings), learned.holdout(findings)]
     sections = [Section("The policy", [learned.training(findings)], list(_figures(findings)), list(_rules(findings)))]
     notes = [learned.certificate(findings)]
     if findings.results:
-        alone = learned.only_learned(findings)
-        sentences = [
-            *decision.verdicts(alone),
-            learned.personalising(findings),
-            *decision.next_steps(alone),
-            *sentences,
-        ]
         sections += evaluate.sections(findings)
         notes.append(decision.method_note(findings))
     subject = f"{facts['log']}, {counted(facts['actions'], 'action')}"

@@ -2,7 +2,7 @@
 
 from offbandit.errors import counted
 from offbandit.findings import Findings
-from offbandit.reports import lifts, ranking
+from offbandit.reports import lifts, replayed
 from offbandit.reports.html import charts
 from offbandit.reports.html.page import Figure, Page, Section, Table
 from offbandit.reports.wording import decimals, number, span
@@ -45,4 +45,4 @@ def page(findings: Findings) -> Page:
     )
     subject = f"{facts['log']}, {counted(findings.rows, 'row')}"
     sections = [Section("Ranking", figures=figures, tables=[table])]
-    return Page(subject, ranking.replay_sentences(findings), sections, ranking.replay_note(findings))
+    return Page(subject, replayed.sentences(findings), sections, replayed.note(findings))

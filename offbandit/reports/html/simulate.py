@@ -2,7 +2,7 @@
 
 from offbandit.errors import counted
 from offbandit.findings import Findings, Record
-from offbandit.reports import ranking
+from offbandit.reports import simulated
 from offbandit.reports.html import charts
 from offbandit.reports.html.page import Figure, Page, Section, Table
 from offbandit.reports.wording import number, span
@@ -11,7 +11,7 @@ _MOST_CURVES = 8
 
 
 def page(findings: Findings) -> Page:
-    facts, ranked = findings.facts, ranking.least_regret_first(findings)
+    facts, ranked = findings.facts, simulated.least_regret_first(findings)
 
     def curve(record: Record) -> list[Record]:
         return [point for point in findings.details["curves"] if point["algorithm"] == record["algorithm"]]
@@ -50,4 +50,4 @@ def page(findings: Findings) -> Page:
         Section("Against the bounds", figures=list(map(against_bound, bounded))),
     ]
     subject = f"{facts['environment']}, {counted(facts['actions'], 'action')}"
-    return Page(subject, ranking.simulate_sentences(findings), sections, ranking.simulate_note(findings))
+    return Page(subject, simulated.sentences(findings), sections, simulated.note(findings))

@@ -9,7 +9,7 @@ from rich.table import Table
 
 from offbandit.errors import counted, listing
 from offbandit.findings import Findings, Record
-from offbandit.reports.checked import SHOWN_ACTIONS, action_cells, cells
+from offbandit.reports.checked import SHOWN_ACTIONS, action_cells, cells, places_of
 from offbandit.reports.terminal.convert import as_options
 from offbandit.reports.terminal.drawing import grid, plain
 
@@ -39,8 +39,7 @@ def render(findings: Findings, width: int) -> Iterator[RenderableType]:
 def _problems(problems: list[Record], invalid: list[Record]) -> Iterator[RenderableType]:
     for problem in problems:
         yield plain(f"Column {problem['column']!r} {problem['cause']} in {counted(problem['count'], 'row')}:", "red")
-        same = (cell for cell in invalid if (cell["column"], cell["cause"]) == (problem["column"], problem["cause"]))
-        for cell in islice(same, _SHOWN_PLACES):
+        for cell in islice(places_of(problem, invalid), _SHOWN_PLACES):
             yield plain(f"  {cell['place']}" + (f": {cell['value']}" if cell["value"] else ""))
         if problem["count"] > _SHOWN_PLACES:
             yield plain(f"  and {problem['count'] - _SHOWN_PLACES:,} more; --format json gives more places", "dim")

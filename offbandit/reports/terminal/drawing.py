@@ -1,6 +1,6 @@
 """The pieces that terminal output is made of. All text goes through `plain`, so a label is never read as markup."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.table import Table
@@ -8,6 +8,9 @@ from rich.text import Text
 
 from offbandit.reports.wording import printable
 
+VERDICT_STYLES = {"better": "green", "worse": "red", "inconclusive": "yellow"}
+_WRAPPED = ("metric", "segment", "policy", "estimator", "algorithm", "tuning")  # the columns that hold users' names
+_WIDEST = 30
 _BLOCKS = "▁▂▃▄▅▆▇█"
 
 
@@ -22,6 +25,29 @@ def grid(*headings: str) -> Table:
         numeric = heading.startswith(">")
         table.add_column(plain(heading.removeprefix(">")), justify="right" if numeric else "left", overflow="fold")
     return table
+
+
+def fitted(rows: list[dict[str, str]], width: int, lesser: Sequence[str], styles: dict[str, list[str]]) -> Table:
+    """A table without its empty columns, and in a narrow terminal without the lesser ones."""
+    widths = {heading: max(len(row[heading]) for row in rows) for heading in rows[0]}
+    widths = {heading: min(max(size, len(heading)), _WIDEST) + 2 for heading, size in widths.items() if size}
+    for heading in lesser:
+        if sum(widths.values()) - 2 > width:
+            widths.pop(heading, None)
+    table = grid(*widths)
+    for column, heading in zip(table.columns, widths, strict=True):
+        column.no_wrap = heading not in _WRAPPED
+    for place, row in enumerate(rows):
+        table.add_row(*(plain(row[heading], styles[heading][place] if heading in styles else "") for heading in widths))
+    return table
+
+
+def conclusion(sentences: Sequence[str | Text], *notes: str | None) -> Iterator[Text]:
+    """The decision in bold, then what qualifies it, then the small print."""
+    yield plain("")
+    for place, sentence in enumerate(sentences):
+        yield sentence if isinstance(sentence, Text) else plain(sentence, "" if place else "bold")
+    yield from (plain(note, "dim") for note in notes if note)
 
 
 def whisker(low: float, middle: float | None, high: float, axis: tuple[float, float], width: int) -> str:

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 from rich.table import Table
+from rich.text import Text
 
 from offbandit.errors import counted
 from offbandit.findings import Findings, Record
 from offbandit.reports import decision, lifts
-from offbandit.reports.terminal.drawing import grid, plain, sparkline, whisker
-
-_STYLES = {"better": "green", "worse": "red", "inconclusive": "yellow"}
+from offbandit.reports.terminal.drawing import VERDICT_STYLES, conclusion, fitted, plain, sparkline, whisker
 
 
 def render(findings: Findings, width: int) -> Iterator[RenderableType]:
@@ -21,8 +20,9 @@ def render(findings: Findings, width: int) -> Iterator[RenderableType]:
         yield _curve(cells)
     if facts["listing"] and facts["actions"] > decision.SHOWN_CONSTANTS:
         yield plain(f"The best {decision.SHOWN_CONSTANTS} constant actions are shown; --format csv gives all.", "dim")
-    yield ""
-    yield from conclusion(findings)
+    gates = [plain(decision.gate_line(gate), "green" if gate["met"] else "red") for gate in findings.details["gates"]]
+    sentences: list[str | Text] = [*decision.verdicts(findings), *gates, *decision.next_steps(findings)]
+    yield from conclusion(sentences, decision.method_note(findings), decision.features_note(findings))
 
 
 def tables(findings: Findings, width: int) -> Iterator[RenderableType]:
@@ -31,17 +31,6 @@ def tables(findings: Findings, width: int) -> Iterator[RenderableType]:
         yield ""
         yield plain(f"{metric} per {findings.facts['per']}, {lifts.direction(findings, metric)}", "bold")
         yield _table([record for record in records if record["metric"] == metric], findings.facts["baseline"], width)
-
-
-def conclusion(findings: Findings) -> Iterator[RenderableType]:
-    for place, sentence in enumerate(decision.verdicts(findings)):
-        yield plain(sentence, "" if place else "bold")
-    for gate in findings.details.get("gates", []):
-        yield plain(decision.gate_line(gate), "green" if gate["met"] else "red")
-    yield from map(plain, decision.next_steps(findings))
-    for note in (decision.method_note(findings), decision.features_note(findings)):
-        if note:
-            yield plain(note, "dim")
 
 
 def _table(records: list[Record], baseline: str, width: int) -> Table:
@@ -53,18 +42,9 @@ def _table(records: list[Record], baseline: str, width: int) -> Table:
         drawn = record["policy"] != baseline and record["lift_low"] is not None
         row[""] = whisker(record["lift_low"], record["lift"], record["lift_high"], axis, 15) if drawn else ""
     headings = [*keys, ">value", ">interval", ">lift", ">lift interval", "", "verdict", ">eff. rows"]
-    widths = {heading: max(len(heading), *(len(row[heading]) for row in rows)) + 2 for heading in headings}
-    widths["policy"] = min(widths["policy"], 26)
-    for lesser in (">eff. rows", ">interval", ">lift", ""):
-        if sum(widths.values()) - 2 > width:
-            del widths[lesser]
-    table = grid(*widths)
-    for column, heading in zip(table.columns, widths, strict=True):
-        column.no_wrap = heading not in keys
-    for record, row in zip(records, rows, strict=True):
-        style = "" if record["policy"] == baseline else _STYLES.get(record["verdict"], "")
-        table.add_row(*(plain(row[heading], style if heading in ("", "verdict") else "") for heading in widths))
-    return table
+    styles = ["" if record["policy"] == baseline else VERDICT_STYLES.get(record["verdict"], "") for record in records]
+    rows = [{heading: row[heading] for heading in headings} for row in rows]
+    return fitted(rows, width, (">eff. rows", ">interval", ">lift", ""), {"": styles, "verdict": styles})
 
 
 def _curve(cells: list[tuple[float, Record]]) -> RenderableType:

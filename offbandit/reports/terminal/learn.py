@@ -8,7 +8,7 @@ from rich.table import Table
 from offbandit.errors import counted
 from offbandit.findings import Findings, Record
 from offbandit.reports import decision, learned
-from offbandit.reports.terminal.drawing import grid, plain
+from offbandit.reports.terminal.drawing import conclusion, grid, plain
 from offbandit.reports.terminal.evaluate import tables
 from offbandit.reports.wording import decimals, number, span
 
@@ -28,22 +28,10 @@ def render(findings: Findings, width: int) -> Iterator[RenderableType]:
             yield plain("The commonest contexts are shown; --sql FILE gives all.", "dim")
     if findings.results:
         yield from tables(findings, width)
-    yield ""
-    yield from _conclusion(findings)
-
-
-def _conclusion(findings: Findings) -> Iterator[RenderableType]:
-    notes = [learned.certificate(findings), decision.features_note(findings)]
-    if findings.results:
-        alone = learned.only_learned(findings)
-        for place, sentence in enumerate(decision.verdicts(alone)):
-            yield plain(sentence, "" if place else "bold")
-        yield plain(learned.personalising(findings))
-        yield from map(plain, decision.next_steps(alone))
-        notes.insert(1, decision.method_note(findings))
-    yield from (plain(note, "dim") for note in notes if note)
-    if findings.facts["output"]:
-        yield plain(f"Wrote {findings.facts['output']}.")
+    notes = learned.certificate(findings), decision.method_note(findings) if findings.results else None
+    yield from conclusion(learned.verdicts(findings), *notes, decision.features_note(findings))
+    if facts["output"]:
+        yield plain(f"Wrote {facts['output']}.")
 
 
 def _first(rules: list[Record]) -> list[Record]:

@@ -6,14 +6,14 @@ from rich.console import RenderableType
 
 from offbandit.errors import counted
 from offbandit.findings import Findings
-from offbandit.reports import ranking
-from offbandit.reports.terminal.drawing import plain
-from offbandit.reports.terminal.replay import conclusion, fitted, sparklines
+from offbandit.reports import decision, simulated
+from offbandit.reports.terminal.curves import sparklines
+from offbandit.reports.terminal.drawing import conclusion, fitted, plain
 from offbandit.reports.wording import decimals, number, span
 
 
 def render(findings: Findings, width: int) -> Iterator[RenderableType]:
-    facts, records = findings.facts, ranking.least_regret_first(findings)
+    facts, records = findings.facts, simulated.least_regret_first(findings)
     actions = counted(facts["actions"], "action") if facts["actions"] else "an action from 0 to 1"
     yield plain(f"{facts['environment']}: {actions}", "dim")
     yield ""
@@ -32,7 +32,7 @@ def render(findings: Findings, width: int) -> Iterator[RenderableType]:
         for record in records
     ]
     yield fitted(rows, width, ("tuning", "growth"), {"tuning": ["dim"] * len(rows)})
-    yield from conclusion(ranking.simulate_sentences(findings), ranking.simulate_note(findings), findings)
+    yield from conclusion(simulated.sentences(findings), simulated.note(findings), decision.features_note(findings))
 
 
 def _enough(largest: float) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from offbandit.arrays import BATCH_CELLS
 from offbandit.errors import InputError, counted, listing
 from offbandit.findings import Notice
 from offbandit.logs.problems import Problem
@@ -24,7 +25,6 @@ MOST_NAMED_ACTIONS = 10_000
 
 _PARSERS = {"vw-cb": parse_cb, "vw-adf": parse_adf, "vw-cats": parse_cats, "dsjson": parse_dsjson}
 _FILES = {"vw-adf": BlocksFile, "dsjson": TextFile}
-_PIECE_CELLS = 1 << 21
 
 
 class VwSource(TextSource):
@@ -131,7 +131,7 @@ class VwSource(TextSource):
         return self._schema[name] if name in self._schema else partition_type(name, self._files, self._files[0])
 
     def _pieces(self, schema: dict[str, pl.DataType]) -> Iterator[Kept]:
-        step, files = max(_PIECE_CELLS // max(len(schema), 1), 256), {file.path: file for file in self._files}
+        step, files = max(BATCH_CELLS // max(len(schema), 1), 256), {file.path: file for file in self._files}
         features = {name: self._features[name] for name in schema if name in self._features}
         every_action = pl.Series([self._actions])
         for (first, parked), sparse in zip(self._chunks, self._sparse, strict=True):

@@ -1,4 +1,4 @@
-"""The outcome of a replay or a simulation in plain sentences, for the terminal and the HTML report alike."""
+"""The outcome of a replay in plain sentences, for the terminal and the HTML report alike."""
 
 from offbandit.errors import counted, listing
 from offbandit.findings import Findings, Record
@@ -13,10 +13,9 @@ _OBSTACLES = {
     "replay_bias": "dr gains its extra rounds at some bias",
     "one_seed": "one seed cannot show how much learning varies",
 }
-_COMPARATORS = {"all": "the best action in every round", "constant": "the best constant action"}
 
 
-def replay_sentences(findings: Findings) -> list[str]:
+def sentences(findings: Findings) -> list[str]:
     """The decision first, then what qualifies it."""
     facts = findings.facts
     ranked = [record for record in findings.results if record["role"] != "reference" and record["value"] is not None]
@@ -38,60 +37,19 @@ def replay_sentences(findings: Findings) -> list[str]:
     return [opening, *_against_logger(lead, deployable), *_against_fixed(findings)]
 
 
-def replay_note(findings: Findings) -> str:
+def note(findings: Findings) -> str:
     facts = findings.facts
     model = f" with a {facts['model']} reward model" if facts["model"] else ""
     order = f", in order of {facts['time']}" if facts["time"] and facts["method"] != "model" else ""
-    note = f"Replayed by {facts['method']}{model}{order}, with {counted(facts['seeds'], 'seed')}. "
-    note += f"Intervals are {percent(facts['confidence'])}{', by ' + facts['unit'] if facts['unit'] else ''}"
-    note += (
+    text = f"Replayed by {facts['method']}{model}{order}, with {counted(facts['seeds'], 'seed')}. "
+    text += f"Intervals are {percent(facts['confidence'])}{', by ' + facts['unit'] if facts['unit'] else ''}"
+    text += (
         ", and include the log's own noise." if facts["obstacles"] else "; the verdicts and the winner hold jointly."
     )
     if facts["bandwidth"]:
         widened = ", and the intervals allow for that" if facts["lipschitz"] else ""
-        note += f" A named number earns the mean of its cell, one of {facts['actions']:,}{widened}."
-    return note
-
-
-def simulate_sentences(findings: Findings) -> list[str]:
-    """The decision first, then how the regrets stand to their bounds."""
-    facts, ranked = findings.facts, least_regret_first(findings)
-    lead, after = ranked[0], f"after {counted(facts['rounds'], 'round')}"
-    places = decimals((lead["low"], lead["high"])) if facts["seeds"] > 1 and lead["low"] < lead["high"] else 1
-    regret = number(lead["regret"], places) + (f" ({span(lead['low'], lead['high'], places)})" * (facts["seeds"] > 1))
-    if len(ranked) == 1:
-        sentences = [f"{lead['algorithm']} has a regret of {regret} {after}."]
-    elif tied := [record["algorithm"] for record in ranked[1:] if record["contender"]]:
-        sentences = [
-            f"{lead['algorithm']} leads {after}, with a regret of {regret}, but {counted(facts['seeds'], 'seed')} "
-            f"cannot tell it from {listing(tied, 5)}."
-        ]
-    else:
-        sentences = [f"{lead['algorithm']} has the least regret {after}: {regret}."]
-    if informed := [record["algorithm"] for record in ranked if record["full_information"]]:
-        sentences.append(f"Told every action's reward, which a bandit is not: {listing(informed, 4)}.")
-    bounded = [record for record in ranked if record["bound"] is not None]
-    if over := [record["algorithm"] for record in bounded if record["regret"] > record["bound"]]:
-        sentences.append(f"Above its bound, which is on the mean of many seeds: {listing(over, 4)}.")
-    elif bounded:
-        sentences.append("Every regret that has a bound is under it.")
-    return sentences + ([f"One run is written to {facts['log']}."] if facts["log"] else [])
-
-
-def simulate_note(findings: Findings) -> str:
-    facts = findings.facts
-    spec, hindsight = facts["comparator"], " in hindsight" * (facts["definition"] == "adversarial")
-    experts = f"the best of {counted(facts['experts'], 'expert')}"
-    standard = experts if spec == "finite" else _COMPARATORS.get(spec, f"the best policy of class {spec}")
-    spread = f", with {percent(facts['confidence'])} intervals" if facts["seeds"] > 1 else ""
-    return (
-        f"Regret is {facts['definition']}, against {standard}{hindsight}: the mean of {counted(facts['seeds'], 'seed')}"
-        f"{spread}. A bound is shown only where it is proved against that."
-    )
-
-
-def least_regret_first(findings: Findings) -> list[Record]:
-    return sorted(findings.results, key=lambda record: record["regret"])
+        text += f" A named number earns the mean of its cell, one of {facts['actions']:,}{widened}."
+    return text
 
 
 def _earned(record: Record, findings: Findings) -> str:

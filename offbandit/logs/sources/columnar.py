@@ -1,0 +1,46 @@
+"""What the Parquet and Arrow readers share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from offbandit.errors import InputError, first_line
+from offbandit.logs.sources.files import File, partition_type
+from offbandit.logs.sources.table import common_type
+
+_DAMAGE = OSError, pa.ArrowException, UnicodeDecodeError, pl.exceptions.PolarsError, pl.exceptions.PanicException
+
+Layouts = Sequence[tuple[Any, File]]  # Arrow schemas, each with a file that has it
+
+
+def column_names(layouts: Layouts, files: Sequence[File]) -> list[str]:
+    stored = [name for layout, _ in layouts for name in layout.names]
+    return list(dict.fromkeys(stored + [key for file in files for key in file.partition]))
+
+
+def common_schema(layouts: Layouts, files: Sequence[File], columns: Sequence[str]) -> dict[str, pl.DataType]:
+    def types(layout: Any, file: File) -> dict[str, pl.DataType]:
+        inside = {name: found for name in columns if (found := layout.get_all_field_indices(name))}
+        if repeated := [name for name, places in inside.items() if len(places) > 1]:
+            raise InputError(f"{file.path} has two columns named {repeated[0]!r}. Rename one.")
+        schema = dict(pl.Schema(pa.schema([layout.field(name) for name in inside])))
+        return schema | {name: partition_type(name, files, file) for name in columns if name not in schema}
+
+    found = [(types(layout, file), file.path) for layout, file in layouts]
+    return {name: common_type(name, [(schema[name], path) for schema, path in found]) for name in columns}
+
+
+@contextmanager
+def opened(file: File, form: str) -> Iterator[Any]:
+    """The file, with any failure to read it told as damage."""
+    try:
+        with file.open() as stream:
+            yield stream
+    except _DAMAGE as error:
+        raise InputError(
+            f"{file.path} is not a whole {form} file: {first_line(error)}\n"
+            "  It may be empty, cut short or still being written. Copy or write it again."
+        ) from error

@@ -1,0 +1,38 @@
+"""Which rows are held out of training."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from offbandit.arrays import Bools, Floats
+from offbandit.logs.batch import Batch
+from offbandit.logs.features import Feature
+from offbandit.logs.hashing import uniform
+from offbandit.policies.identity import label_hashes
+
+
+@dataclass(frozen=True)
+class Split:
+    by: Literal["row", "id", "unit", "time"]
+    column: str | None
+    share: float
+    seed: int
+    cutoff: float = 0.0  # the last time in training
+
+    def held(self, batch: Batch) -> Bools:
+        if not self.share:
+            return np.zeros(len(batch), dtype=bool)
+        if self.column is None:
+            return uniform(batch.row.view(np.uint64), self.seed, "holdout") < self.share
+        if self.by == "time":
+            return moments(batch.frame, self.column) > self.cutoff
+        return uniform(label_hashes(batch.frame[self.column]), self.seed, "holdout") < self.share
+
+    def trained(self, batch: Batch) -> Bools:
+        return ~self.held(batch)
+
+
+def moments(frame: pl.DataFrame, column: str) -> Floats:
+    return Feature(column, (), "date").values(frame)
