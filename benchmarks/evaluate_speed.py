@@ -6,6 +6,7 @@ Run: python benchmarks/evaluate_speed.py
 import sys
 
 from harness import ours, peer, print_table, process, workload_file
+from shapes import FORMATS, LAYOUTS, WIDE
 
 POLICY = ("--policy", "column:proposed", "--format", "json")
 DOUBLY_ROBUST = ("--estimator", "dr", "--features", "x*")
@@ -34,13 +35,24 @@ def value_and_interval(rows, repeats):
     }
 
 
-def doubly_robust(rows):
-    path = workload_file(rows)
+def untuned(name, path):
+    """obp is left out: it needs integer actions and a rows-by-actions array."""
+    mine, theirs = ours("evaluate", path, *POLICY), peer("evaluate_vw.py", path)
+    assert abs(theirs.json["value"] - mine.json["results"][1]["value"]) < 1e-9
+    return {
+        "job": name,
+        "offbandit": mine,
+        "vw-estimators": theirs,
+        "times faster": f"{theirs.seconds / mine.seconds:.1f}",
+    }
+
+
+def doubly_robust(name, path):
     mine, theirs = ours("evaluate", path, *POLICY, *DOUBLY_ROBUST), peer("evaluate_obp.py", path, "dr")
     found = ours("evaluate", path, *POLICY, *DOUBLY_ROBUST, "--interval", "normal", repeats=1).json["results"][1]
     error = (found["high"] - found["low"]) / 2 / 1.959964
     return {
-        "job": f"doubly robust, {rows:,} rows",
+        "job": f"doubly robust, {name}",
         "offbandit": mine,
         "obp": theirs,
         "times faster": f"{theirs.seconds / mine.seconds:.1f}",
@@ -49,4 +61,9 @@ def doubly_robust(rows):
 
 
 if __name__ == "__main__":
-    print_table([value_and_interval(10_000, 5), value_and_interval(10_000_000, 1), doubly_robust(1_000_000)])
+    plain = [value_and_interval(10_000, 5), value_and_interval(10_000_000, 1)]
+    shapes = LAYOUTS | {"CSV": FORMATS["csv"]}
+    plain += [untuned(f"{name}, 1 million rows", source(1_000_000)) for name, source in shapes.items()]
+    modelled = {"3,000 rows": workload_file(3000), "1 million rows": workload_file(1_000_000)}
+    modelled |= {f"{name}, 300,000 rows": source(300_000) for name, source in WIDE.items()}
+    print_table(plain + [doubly_robust(*case) for case in modelled.items()])

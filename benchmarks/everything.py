@@ -4,17 +4,14 @@ Then run the benchmarks that set offbandit beside its peers.
 Run: python benchmarks/everything.py [PART OF A CASE'S NAME ...]
 """
 
-import gzip
-import json
 import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import numpy as np
 import polars as pl
-import pyarrow.parquet as pq
 from harness import CACHE, HERE, PEERS, cached, call, ours, print_table, workload, workload_file
+from shapes import FORMATS, LAYOUTS, WIDE, shaped, variant, with_roles
 
 import offbandit as ob
 from offbandit.estimation.estimators import ESTIMATORS
@@ -52,66 +49,6 @@ class Case:
 
     def inputs(self, rows):
         return [*([saved_policy(rows)] if self.command == "predict" else []), self.source(rows)]
-
-
-def variant(name, change, write=pl.DataFrame.write_parquet, **shape):
-    """The workload, changed and saved in another way."""
-    return lambda rows: cached(
-        f"{rows}-{name}", lambda path: write(change(pl.read_parquet(workload_file(rows, **shape))), path)
-    )
-
-
-def shaped(**shape):
-    return lambda rows: workload_file(rows, **shape)
-
-
-def with_roles(log):
-    place, rng = pl.int_range(len(log)), np.random.default_rng(0)
-    chances = {f"{prefix}{k}": pl.lit(0.1) for prefix in ("pi", "mu") for k in range(10)}
-    extras = {"id": place, "user": rng.integers(0, len(log) // 10, len(log)), "time": rng.permutation(len(log))}
-    extras |= {"segment": (place % 20).cast(pl.String), "weight": 1 + place % 3, "price": rng.random(len(log))}
-    extras |= {"revenue": pl.col("reward") * rng.lognormal(size=len(log)), "latency": rng.gamma(4, 25, len(log))}
-    return log.with_columns(**chances, **extras, offers=pl.lit(list(range(10))), density=1.0)
-
-
-def worded(log):
-    return log.with_columns(pl.format("item number {}", name).alias(name) for name in ("action", "proposed"))
-
-
-def categorised(log):
-    return log.with_columns((pl.col("^x\\d$") * 10).cast(int).cast(pl.String))
-
-
-def write_small_files(log, path):
-    path.mkdir()
-    for number, part in enumerate(log.iter_slices(1000)):
-        part.write_parquet(path / f"{number:05}.parquet")
-
-
-def write_gzip(log, path):
-    with gzip.open(path, "wb", compresslevel=1) as stream:
-        stream.write(log.write_csv().encode())
-
-
-def write_vw(log, path):
-    words = [pl.format("x{}:{}", pl.lit(j), f"x{j}") for j in range(10)]
-    label = pl.format("{}:{}:{} |", pl.col("action") + 1, -pl.col("reward"), "propensity")
-    log.select(pl.concat_str(label, *words, separator=" ")).write_csv(path, include_header=False)
-
-
-def write_adf(log, path):
-    label = pl.format("0:{}:{} ", -pl.col("reward"), "propensity")
-    lines = [pl.when(pl.col("action") == k).then(label).otherwise(pl.lit("")) + f"| item{k}" for k in range(10)]
-    event = pl.concat_str(pl.format("shared | x0:{} x1:{}", "x0", "x1"), *lines, pl.lit(""), separator="\n")
-    log.select(event).write_csv(path, include_header=False, quote_style="never")
-
-
-def write_dsjson(log, path):
-    offered = json.dumps([{"_tag": f"item{k}"} for k in range(10)])
-    start = pl.struct(_label_cost=-pl.col("reward"), _label_probability="propensity", _labelIndex="action")
-    context = pl.struct(pl.col("^x\\d$")).struct.json_encode()
-    line = start.struct.json_encode().str.head(-1) + ',"c":{"user":' + context + f',"_multi":{offered}}}}}'
-    log.select(line).write_csv(path, include_header=False, quote_style="never")
 
 
 def saved_policy(rows, kind="tree"):
@@ -155,25 +92,19 @@ def cases():
         "--action-range": {"action": "price", "propensity": "density", "action_range": (0, 1), "policy": "constant:0.5"}
     }
     yield from (Case(f"with {name}", "evaluate", MINE | more, roles) for name, more in kinds.items())
+    weighted = MINE | CONTEXT | {"estimator": "dr", "sample_weight": "weight"}
+    yield Case("with --sample-weight, dr", "evaluate", weighted, roles, 30_000)
     yield Case("with --propensity estimate", "evaluate", MINE | CONTEXT | {"propensity": "estimate"}, large=30_000)
 
-    def one_group(log, path):
-        pq.write_table(log.to_arrow(), path, row_group_size=len(log))
-
-    layouts = {"string actions": variant("words.parquet", worded), "1,000 actions": shaped(actions=1000)}
-    layouts |= {"small files": variant("files", lambda log: log, write_small_files)}
-    layouts |= {"one row group": variant("group.parquet", lambda log: log, one_group)}
-    yield from (Case(f"shape {name}", "evaluate", MINE, source) for name, source in layouts.items())
+    yield from (Case(f"shape {name}", "evaluate", MINE, source) for name, source in LAYOUTS.items())
     yield Case("shape 1,000 actions, no policy", "evaluate", {}, shaped(actions=1000))
-    wide = {"200 features": shaped(features=200), "categories": variant("categories.parquet", categorised)}
-    for name, source in wide.items():
+    spread = CONTEXT | {"policy": "uniform", "estimator": "dr"}
+    yield Case("shape 1,000 actions, uniform by dr", "evaluate", spread, shaped(actions=1000), 30_000)
+    for name, source in WIDE.items():
         yield Case(f"shape {name}, dr", "evaluate", MINE | CONTEXT | {"estimator": "dr"}, source, 30_000)
         yield Case(f"shape {name}, learn", "learn", CONTEXT, source, 10_000)
 
-    writers = {"csv": pl.DataFrame.write_csv, "csv.gz": write_gzip, "jsonl": pl.DataFrame.write_ndjson}
-    writers |= {"arrow": pl.DataFrame.write_ipc, "vw": write_vw, "adf": write_adf, "dsjson": write_dsjson}
-    for suffix, write in writers.items():
-        source = variant(f"log.{suffix}", lambda log: log, write)
+    for suffix, source in FORMATS.items():
         yield Case(f"file {suffix}", "evaluate", {"policy": "uniform"}, source, 30_000)
     yield Case("check", "check")
     yield Case("convert", "convert", {"output": CACHE / "converted.parquet"}, large=100_000)
@@ -222,7 +153,7 @@ def timed(case):
         "command, s": " / ".join(f"{run.seconds:.2f}" for run in runs),
     }
     row |= {"Python, s": " / ".join(f"{seconds:.2f}" for seconds in calls), "growth": f"{calls[2] / calls[1]:.1f}"}
-    row |= {"MB": " / ".join(f"{run.megabytes:.0f}" for run in runs[1:])}
+    row |= {"MB": f"{runs[-1].megabytes:,.0f}"}
     print(*row.values(), sep=" | ", file=sys.stderr)
     return calls[2] / sizes[2], row
 

@@ -1,4 +1,4 @@
-"""Evaluate CSV and dsjson logs at two sizes, as whole processes, beside their peers.
+"""Evaluate CSV and Vowpal Wabbit logs, as whole processes, beside their peers.
 
 python benchmarks/files_speed.py [CSV_ROWS [DSJSON_EVENTS]]
 
@@ -11,6 +11,7 @@ import math
 import sys
 
 from harness import cached, ours, peer, print_table, process, workload
+from shapes import FORMATS
 
 _CHUNK = 250_000
 _SCAN = """
@@ -78,7 +79,15 @@ def dsjson_row(rows):
     return compared("dsjson", rows, path, own, other, "vw-estimators")
 
 
+def vw_row(name, rows, path, *flags):
+    own = ours("evaluate", path, "--policy", "uniform", "--format", "json", repeats=2)
+    return compared(name, rows, path, own, peer("files_pass.py", path, *flags, repeats=2), "VW")
+
+
 if __name__ == "__main__":
     sizes = [int(text) for text in sys.argv[1:]]
     rows, events = sizes + [10_000_000, 1_000_000][len(sizes) :]
-    print_table([csv_row(rows // 4), csv_row(rows), dsjson_row(events // 4), dsjson_row(events)])
+    table = [csv_row(rows // 4), csv_row(rows), dsjson_row(events // 4), dsjson_row(events)]
+    table.append(vw_row("dsjson", events, dsjson_file(events), "--cb_adf", "--dsjson"))
+    table.append(vw_row("--cb", events, FORMATS["vw"](events), "--cb", 10))
+    print_table([*table, vw_row("--cb_adf", events, FORMATS["adf"](events), "--cb_adf")])

@@ -1,5 +1,7 @@
 """The depth-2 search beside STreeD's, and default `learn` beside one doubly robust evaluation by obp.
 
+Also each model class beside obp's learner with a classifier of the same kind, and `linear` beside Vowpal Wabbit.
+
 Run: python benchmarks/learning_speed.py [--tree-rows 100000] [--learn-rows 1000000]
 """
 
@@ -8,6 +10,7 @@ import tempfile
 
 import numpy as np
 from harness import call, ours, peer, print_table, workload, workload_file
+from shapes import FORMATS
 
 import offbandit as ob
 from offbandit.learning.classes import Scope, parse_class
@@ -50,10 +53,27 @@ def default_learn(rows):
     }
 
 
+def model_classes(rows):
+    """The peers fit on importance-weighted rewards and value nothing. We are timed both so and at our defaults."""
+    path, rivals = (
+        workload_file(rows),
+        {name: ("obp", workload_file(rows), name) for name in ("linear", "forest", "boosting")},
+    )
+    for name, (tool, *arguments) in [*rivals.items(), ("linear", ("VW --cb", FORMATS["vw"](rows)))]:
+        job = "learn", path, "--features", "x*", "--class", name, "--format", "json"
+        alike, theirs = ours(*job, "--objective", "ips", "--holdout", 0, repeats=2), peer("learning_fit.py", *arguments)
+        yield {
+            "job": f"{name}, {rows:,} rows, whole process",
+            "offbandit": f"{alike} (at its defaults {ours(*job, repeats=1)})",
+            "peer": f"{tool} {theirs}",
+            "ratio": f"{theirs.seconds / alike.seconds:.1f}×",
+        }
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tree-rows", type=int, default=100_000)
     parser.add_argument("--bins", type=int, default=32)
     parser.add_argument("--learn-rows", type=int, default=1_000_000)
     given = parser.parse_args()
-    print_table([tree_search(given.tree_rows, given.bins), default_learn(given.learn_rows)])
+    print_table([tree_search(given.tree_rows, given.bins), default_learn(given.learn_rows), *model_classes(300_000)])

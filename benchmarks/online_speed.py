@@ -42,7 +42,7 @@ def throughput(rows):
         for tool, policy, target in rivals:
             count = short * (10 if tool == "vw" else 1)
             arguments = [vw_file(count)] if tool == "vw" else [workload_file(count, uniform=True), policy]
-            theirs = count / peer(f"online_{tool}.py", *arguments).json["seconds"]
+            theirs = count / peer(f"online_{tool}.py", *arguments, repeats=2).json["seconds"]
             table.append({"job": policy or "linear ε-greedy", "tool": tool, "rows a second": f"{theirs:,.0f}"})
             table[-1] |= {"ours / theirs": f"{rate / theirs:,.0f}×", "target": f"{target}×" if target else ""}
     return table

@@ -16,7 +16,7 @@ given["action_dist"] = np.eye(actions)[log["proposed"]][:, :, None]
 estimator, found = DoublyRobust() if modelled else SelfNormalizedInverseProbabilityWeighting(), {}
 if modelled:
     model = RegressionModel(n_actions=actions, base_model=HistGradientBoostingClassifier(random_state=0))
-    context = log.filter(regex=r"^x\d+$").to_numpy()
+    context = log.filter(regex=r"^x\d+$").astype("float32").to_numpy()
     predictions = model.fit_predict(context, given["action"], given["reward"], n_folds=2, random_state=0)
     given["estimated_rewards_by_reg_model"] = predictions
     found["error"] = estimator._estimate_round_rewards(**given).std() / len(log) ** 0.5

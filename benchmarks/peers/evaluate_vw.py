@@ -5,8 +5,13 @@ import sys
 
 import pyarrow.parquet as pq
 from estimators.bandits import cressieread, snips
+from pyarrow import csv
 
-log = pq.read_table(sys.argv[1], columns=["action", "reward", "propensity", "proposed"])
+path, columns = sys.argv[1], ["action", "reward", "propensity", "proposed"]
+if path.endswith(".csv"):
+    log = csv.read_csv(path, convert_options=csv.ConvertOptions(include_columns=columns))
+else:
+    log = pq.read_table(path, columns=columns)
 value, interval = snips.Estimator(), cressieread.Interval()
 for action, reward, propensity, proposed in zip(*(column.to_pylist() for column in log.columns), strict=True):
     value.add_example(propensity, reward, float(action == proposed))
