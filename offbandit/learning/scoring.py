@@ -10,7 +10,7 @@ from offbandit.estimation import diagnostics
 from offbandit.estimation.estimators import score
 from offbandit.estimation.models import RewardModel, fit_reward_model, model_columns
 from offbandit.findings import Notice
-from offbandit.learning.rows import Rows, Scored, Stream
+from offbandit.learning.rows import Rows, Scored, Stream, mapper
 from offbandit.logs.batch import Batch
 from offbandit.logs.log import Log
 from offbandit.logs.outcomes import Outcome
@@ -18,6 +18,7 @@ from offbandit.logs.roles import unique
 
 OBJECTIVES = ("dr", "ips")
 MAX_ROWS = 200_000
+_PART_ROWS = 1 << 15
 _SAMPLE_SCORES = 1 << 24  # rows times actions, unless the user sets the rows
 
 
@@ -36,7 +37,7 @@ class Scorer:
             return Scored(batch, self.outcome.utility(batch.rewards))
         reward, logged = self.outcome.utility(batch.reward), (np.arange(len(batch)), batch.action)
         shape = len(batch), len(batch.actions)
-        scores = np.zeros(shape) if self.model is None else self.outcome.utility(self.model.table(batch))
+        scores = np.zeros(shape) if self.model is None else self.outcome.utility(_predicted(self.model, batch))
         observed = _less_baseline(reward, scores.mean(axis=1))
         scores[logged] = score(1 / batch.propensity, reward, scores[logged], scores[logged])
         return Scored(batch, scores, observed, None if self.model is None else reward / batch.propensity)
@@ -70,6 +71,10 @@ def check_log(log: Log, inputs: tuple[str, ...], seed: int) -> list[Notice]:
         if changed := diagnostics.changed_by_action(log, sample, suspects):
             raise InputError(diagnostics.describe_changed(changed))
     return faults
+
+
+def _predicted(model: RewardModel, batch: Batch) -> Floats:
+    return np.vstack(list(mapper(len(batch) > 2 * _PART_ROWS)(model.table, batch.slices(_PART_ROWS))))
 
 
 def _less_baseline(reward: Floats, baseline: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """Some rows of a log, already checked. Code that is handed a batch trusts it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -46,6 +46,10 @@ class Batch:
         arrays: dict[str, Any] = {name: array[index] for name, array in self._arrays().items()}
         metrics = {name: values[index] for name, values in self.metrics.items()}
         return replace(self, frame=self.frame[index], metrics=metrics, **arrays)
+
+    def slices(self, rows: int) -> Iterator["Batch"]:
+        starts = range(0, len(self), rows)
+        return (self.take(slice(start, start + rows)) if len(starts) > 1 else self for start in starts)
 
     @staticmethod
     def concat(batches: Sequence["Batch"]) -> "Batch":

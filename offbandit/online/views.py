@@ -40,9 +40,7 @@ class View(ABC):
 
     def slices(self, batch: Batch) -> Iterator[Batch]:
         """Parts of a batch, short enough for what it makes of them to be small."""
-        rows = max(BATCH_CELLS // self.width, 64)
-        starts = range(0, len(batch), rows)
-        return (batch.take(slice(start, start + rows)) if len(starts) > 1 else batch for start in starts)
+        return batch.slices(max(BATCH_CELLS // self.width, 64))
 
     def best(self, batch: Batch, means: Floats, weight: Floats) -> Floats:
         """Each row's mean reward under the policy with the highest weighted total, of those that it can express."""

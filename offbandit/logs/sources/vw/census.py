@@ -60,5 +60,6 @@ class Census:
 
 
 def _counts(names: pl.Series, places: pl.Series) -> Counter[str]:
-    counts = np.bincount(places.to_numpy(), minlength=len(names))
-    return Counter(dict(zip(names.filter(counts > 0).to_list(), counts[counts > 0].tolist(), strict=True)))
+    """In the order in which they first come, which does not depend on where chunks are cut."""
+    counts, used = np.bincount(places.to_numpy(), minlength=len(names)), places.unique(maintain_order=True).to_numpy()
+    return Counter(dict(zip(names[used].to_list(), counts[used].tolist(), strict=True)))
