@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -9,7 +10,7 @@ from offbandit.errors import InputError
 from offbandit.findings import Record
 from offbandit.logs.actions import Cells
 from offbandit.policies.base import Policy
-from offbandit.policies.partitions import Branch, Field, Partition, Table, Test, Tree
+from offbandit.policies.partitions import Branch, Field, Partition, Path, Table, Test, Tree
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*")
 _EPOCH = datetime(1970, 1, 1)
@@ -86,7 +87,15 @@ def rule(policy: Partition, leaf: int) -> str:
     if isinstance(policy, Table):
         return writer.cell(policy, leaf) if leaf < len(policy.plays) - 1 else "any other"
     assert isinstance(policy, Tree)
-    return " and ".join(writer.test(*step) for step in policy.paths[leaf]) or "always"
+    return " and ".join(writer.test(*step) for step in _telling(policy.paths[leaf])) or "always"
+
+
+def _telling(path: Path) -> Iterator[tuple[Test, bool]]:
+    """Without a bound on a number that a later one tightens."""
+    for place, (test, passes) in enumerate(path):
+        is_plain = test.field.feature.kind != "category" and not test.field.feature.gaps
+        if not (is_plain and any((later.field, side) == (test.field, passes) for later, side in path[place + 1 :])):
+            yield test, passes
 
 
 def played(policy: Partition, leaf: int) -> Any:

@@ -89,3 +89,11 @@ def test_a_tree_keeps_no_frame_that_it_has_played():
         assert played() is None
     finally:
         gc.enable()
+
+
+def test_a_rule_gives_only_the_tightest_bound_on_a_number():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 4, 400)
+    table = pl.DataFrame({"x": x} | {f"pay{action}": x == action for action in range(4)})
+    rules = ob.learn(table, "tree", rewards="pay", holdout=0).policy.rules()
+    assert rules == [("x <= 0", 0), ("x <= 1 and x > 0", 1), ("x > 1 and x <= 2", 2), ("x > 2", 3)]

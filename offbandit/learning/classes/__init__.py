@@ -36,7 +36,7 @@ CLASSES: dict[str, dict[str, Setting]] = {
     "constant": {},
     "table": {"by": names()},
     "finite": {"model": inner_spec()},
-    "tree": {"depth": whole(2, 1, MOST_DEPTH), "bins": whole(32, 2, MOST_BINS), "min_leaf": positive(1)},
+    "tree": {"depth": whole(2, 1, MOST_DEPTH), "bins": whole(None, 2, MOST_BINS), "min_leaf": positive(1)},
     "linear": {"penalty": positive(1.0)},
     "forest": {"trees": whole(100, 1, 10_000), "min_leaf": whole(10, 1), "depth": whole(None, 1, 1_000)},
     "boosting": {

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 MOST_DEPTH = 8
 MOST_BINS = 1024
+_BINS, _FEW_ACTIONS = 32, 64
 MOST_PAIR_FLOATS = 1 << 25  # in the histogram of one pair of features
 MOST_STEPS = 2e11  # of a search among the histograms, however few the rows
 DEPTH_3_STEPS = 2e10
@@ -31,7 +32,7 @@ _DEPTH_3_PASSES = 32  # over a log that is not in memory
 @dataclass(frozen=True)
 class Trees(PolicyClass):
     depth: int
-    bins: int
+    bins: int | None
     min_leaf: float  # rows, or below 1 a share of them
     gives_rules = True
 
@@ -39,7 +40,9 @@ class Trees(PolicyClass):
         return self._log_size(self.grid(batch), len(batch.actions))
 
     def grid(self, batch: Batch) -> Grid:
-        return Grid.of(batch.frame, self.scope.features, self.scope.categorical, self.bins)
+        """With many actions the default is coarser, since a pair of features takes bins² sums for each action."""
+        usual = round(_BINS * min(math.sqrt(_FEW_ACTIONS / len(batch.actions)), 1))
+        return Grid.of(batch.frame, self.scope.features, self.scope.categorical, self.bins or max(usual, 2))
 
     def fits(self, grid: Grid, actions: int) -> bool:
         """Whether the search is within the limits of time and memory."""
