@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("OFFBANDIT_BENCH_CACHE", Path(tempfile.gettempdir(), "offbandit-benchmarks")))
-DATA = Path(os.environ.get("OFFBANDIT_DATA", "data"))  # the public data sets
+DATA = Path(os.environ.get("OFFBANDIT_DATA", HERE.parents[1] / "shared" / "data"))
 PEERS = os.environ.get("OFFBANDIT_PEERS")  # the Python of the peers' own virtual environment
 OFFBANDIT = [sys.executable, "-m", "offbandit"]
 _CHUNK = 1_000_000

@@ -43,7 +43,7 @@ def cli(capsys, monkeypatch):
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of public data sets, which are not part of this repository."""
-    folder = Path(os.environ.get("OFFBANDIT_DATA", "data"))
+    folder = Path(os.environ.get("OFFBANDIT_DATA", Path(__file__).parents[2] / "shared" / "data"))
     if not folder.is_dir():
         pytest.skip(f"the public data sets are not at {folder}; set OFFBANDIT_DATA")
     return folder

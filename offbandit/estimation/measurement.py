@@ -20,6 +20,7 @@ from offbandit.policies.base import Policy
 from offbandit.policies.simple import ActionColumn, Constant, Logged, SqlRule, Uniform
 
 MOST_COMPARISONS = 200_000
+MOST_SUMMED_ACTIONS, MOST_PREDICTIONS = 64, 20_000_000
 _TIME_QUANTILES = 12
 
 
@@ -73,7 +74,8 @@ def measure(log: Log, policies: dict[str, Policy], baseline: str, constants: boo
         name: Scale.of(outcome, roles.max_rate if outcome == log.reward else None)
         for name, outcome in log.profile.outcomes.items()
     }
-    scan = Scan(scanned, baseline, shared, logger, scales, models, question.estimators, cuts)
+    draws = len(log.actions) > MOST_SUMMED_ACTIONS and log.rows * len(log.actions) > MOST_PREDICTIONS
+    scan = Scan(scanned, baseline, shared, logger, scales, models, question.estimators, cuts, draws)
     columns = columns_read(log, policies, question)
     plain = Logged | Constant | ActionColumn | SqlRule | (Uniform if policies[baseline] == Logged() else Logged)
     narrow = not models and all(isinstance(policy, plain) for policy in scanned.values())

@@ -49,11 +49,12 @@ class Scan:
     models: dict[str, RewardModel]  # by metric; empty if no estimator needs one
     estimators: list[Estimator]
     cuts: list[Segments | None]  # None is the whole log
+    draws: bool  # predicting every action in every row would be slow
 
     def __call__(self, batch: Batch) -> Tallies:
         groupings = [Grouping.of(batch, segments) for segments in self.cuts]
         outcomes = {
-            metric: Rewards(batch, scale, self.models[metric].on(batch) if self.models else None)
+            metric: Rewards(batch, scale, self.models[metric].on(batch) if self.models else None, self.draws)
             for metric, scale in self.scales.items()
         }
         by_action = [grouping.crossed(batch) for grouping in groupings] if self.all_constants else []
@@ -85,8 +86,8 @@ class Scan:
 class Rewards:
     """One metric of a batch, scaled, with its model's predictions."""
 
-    def __init__(self, batch: Batch, scale: Scale, predict: Predict | None) -> None:
-        self.batch, self.scale, self.predict = batch, scale, predict
+    def __init__(self, batch: Batch, scale: Scale, predict: Predict | None, draws: bool) -> None:
+        self.batch, self.scale, self.predict, self.draws = batch, scale, predict, draws
         self.scaled = scale.scaled(batch.metrics[scale.outcome.name])
         self.levels = level(self.scaled)
         self._logged: dict[Grouping, Summary] = {}
@@ -114,9 +115,9 @@ class Rewards:
             ends.extend([values[asked].min(), values[asked].max()] if asked.any() else [])
             return np.where(asked, values, 0.0)
 
-        direct = sum(sign * choice.expect(scaled, self.batch) for sign, choice in term.choices) + np.zeros(
-            len(self.batch)
-        )
+        direct = np.zeros(len(self.batch))
+        for sign, choice in term.choices:
+            direct += sign * (choice.expect_by_drawing if self.draws else choice.expect)(scaled, self.batch)
         limits = {"q": max(ends, default=0.0), "-q": -min(ends, default=0.0)}
         return scaled(np.where(term.weight != 0, self.batch.action, UNKNOWN)), direct, limits
 

@@ -5,7 +5,7 @@ never builds one.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from offbandit.logs.columns import numbers
 from offbandit.logs.hashing import uniform
 
 Predict = Callable[[Ints], Floats]  # from an action in each row to its value there; UNKNOWN gives 0
-MOST_SUMMED_ACTIONS, _DRAWS = 128, 16
+_DRAWS = 16
 
 
 class Choice(ABC):
@@ -39,15 +39,25 @@ class Choice(ABC):
         return np.asarray((self.table(values.shape[1]) * values).sum(axis=1))
 
     def expect(self, predict: Predict, batch: Batch) -> Floats:
-        """Σ π(a) · q(a) for each row, asking for q only where π is above 0. Over many actions, from a sample."""
+        """Σ π(a) · q(a) for each row, asking for q only where π is above 0."""
         table, total = self.table(len(batch.actions)), np.zeros(len(batch))
-        if len(played := np.flatnonzero(table.any(axis=0))) > MOST_SUMMED_ACTIONS:
-            return np.asarray(sum(map(predict, _evenly_drawn(table, batch))) / _DRAWS)
-        for action in played:
-            total += table[:, action] * predict(
-                np.where(np.broadcast_to(table[:, action] > 0, len(batch)), action, UNKNOWN)
-            )
+        for action in np.flatnonzero(table.any(axis=0)):
+            played = np.broadcast_to(table[:, action] > 0, len(batch))
+            total += table[:, action] * predict(np.where(played, action, UNKNOWN))
         return total
+
+    def expect_by_drawing(self, predict: Predict, batch: Batch) -> Floats:
+        """The same without bias, from actions at even steps along the cumulative probabilities, from a random start."""
+        table, total = self.table(len(batch.actions)), np.zeros(len(batch))
+        if np.count_nonzero(table.any(axis=0)) <= _DRAWS:
+            return self.expect(predict, batch)
+        (rows, actions), start = table.shape, uniform(batch.row.view(np.uint64), 0, "expectation")
+        row = np.minimum(np.arange(len(batch)), rows - 1)
+        cumulative = (table.cumsum(axis=1) + 2 * np.arange(rows)[:, None]).ravel()
+        for draw in range(_DRAWS):
+            action = cumulative.searchsorted(2 * row + (start + draw) / _DRAWS, side="right") - row * actions
+            total += predict(np.where(action < actions, action, UNKNOWN))
+        return total / _DRAWS
 
     def against(self, logger: Floats) -> tuple[Floats, Floats]:
         """π(a) and μ(a), flat, over the rows and actions that the logger μ may take; perhaps only where π > 0."""
@@ -77,6 +87,8 @@ class Picks(Choice):
 
     def expect(self, predict: Predict, batch: Batch) -> Floats:
         return predict(self.action)
+
+    expect_by_drawing = expect
 
     def against(self, logger: Floats) -> tuple[Floats, Floats]:
         chances = self.average(logger)
@@ -146,16 +158,6 @@ class Glimpse(Choice):
             f"Policy {self.name} gives only the logged action's probability, and this step needs every action's. "
             "Give it as columns:PREFIX, or evaluate it with --estimator snips or ips."
         )
-
-
-def _evenly_drawn(table: Floats, batch: Batch) -> Iterator[Ints]:
-    """Actions at even steps along each row's cumulative probabilities, from a random start. Their mean is unbiased."""
-    (rows, actions), start = table.shape, uniform(batch.row.view(np.uint64), 0, "expectation")
-    row = np.minimum(np.arange(len(batch)), rows - 1)
-    cumulative = (table.cumsum(axis=1) + 2 * np.arange(rows)[:, None]).ravel()
-    for draw in range(_DRAWS):
-        action = cumulative.searchsorted(2 * row + (start + draw) / _DRAWS, side="right") - row * actions
-        yield np.where(action < actions, action, UNKNOWN)
 
 
 def named(labels: pl.Series, actions: Actions, policy: str) -> Choice:

@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 
 import offbandit as ob
 from offbandit.learning.classes import Scope, estimators, parse_class
-from offbandit.learning.classes.ridge import PENALTIES, Group, ridge
+from offbandit.learning.classes.regression.parts import Group
+from offbandit.learning.classes.regression.ridge import PENALTIES, fit_ridge
 from offbandit.learning.exporting import Foreign, exported
 from tests.learning.worlds import FEATURES, accuracy, best_action, codes, planted
 
@@ -103,7 +104,7 @@ def test_left_out_predictions_equal_refitting(rows):
         model, others = linear_model.Ridge(penalty, fit_intercept=False), ~np.eye(rows, dtype=bool)
         return np.vstack([model.fit(x[kept], y[kept], weight[kept, 0]).predict(x[~kept]) for kept in others])
 
-    fit = ridge([Group(x, y, weight, (-np.inf, np.inf))], lambda inputs: inputs)
+    fit = fit_ridge([Group(x, y, weight, (-np.inf, np.inf))], lambda inputs: inputs)
     solutions = [np.linalg.solve(x.T @ (weight * x) + p * np.eye(6), x.T @ (weight * y)) for p in PENALTIES]
     penalty = PENALTIES[np.argmin([np.abs(solution - fit.weights).max() for solution in solutions])]
     np.testing.assert_allclose(fit.left_out[0], refitted(penalty), atol=1e-4)
@@ -154,6 +155,17 @@ def test_the_mean_leverage_is_as_good_as_each_row_s_own(monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(3000, 20))
     groups = [Group(x, x[:, :1] + rng.normal(size=(3000, 1)), np.ones((3000, 1)), (-99, 99))]
-    quick = ridge(groups, np.asarray)
-    monkeypatch.setattr("offbandit.learning.classes.ridge._MANY_ROWS", 10**6)
-    assert quick.error == pytest.approx(ridge(groups, np.asarray).error, rel=1e-3)
+    quick = fit_ridge(groups, np.asarray)
+    monkeypatch.setattr("offbandit.learning.classes.regression.ridge._MANY_ROWS", 10**6)
+    assert quick.error == pytest.approx(fit_ridge(groups, np.asarray).error, rel=1e-3)
+
+
+@pytest.mark.parametrize("stepped", [True, False])
+def test_regression_grows_its_forest_only_where_a_few_trees_show_a_gain(monkeypatch, stepped):
+    monkeypatch.setattr("offbandit.learning.classes.regression.piecewise._SLOW", 0)
+    rng = np.random.default_rng(0)
+    x, action = rng.normal(size=(4000, 6)), rng.integers(0, 2, 4000)
+    reward = (2 * action - 1) * (np.sign(x[:, 0]) if stepped else x[:, 0]) + rng.normal(size=4000)
+    frame = pl.DataFrame({"x": x, "action": action, "reward": reward, "propensity": 0.5})
+    fit = ob.learn(frame, "regression:centres=40,trees=10", objective="ips", holdout=0)
+    assert ("Ensemble" in repr(fit.policy.policy.model)) == stepped

@@ -69,9 +69,8 @@ class SpoolPiece:
         def read(part: Slice) -> Any:
             fields = [place for place, name in enumerate(part.columns) if columns is None or name in columns]
             with pa.OSFile(str(part.path)) as file:
-                return pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=fields)).get_batch(
-                    part.number
-                )
+                reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
+                return reader.get_batch(part.number)
 
         frame = pl.concat([pl.DataFrame(read(part)) for part in self.slices], how="vertical_relaxed", rechunk=True)
         if self.sort_by is None:

@@ -4,11 +4,13 @@ import json
 import math
 from datetime import UTC, datetime
 
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import offbandit as ob
+from offbandit.logs.sources.vw.flatten import features
 
 OFFERS = [{"_tag": "A", "i": {"id": 1}}, {"_tag": "B", "i": {"id": 2}}]
 
@@ -121,3 +123,9 @@ def test_round_trip(read, chunk_size, events, size):
         assert sorted(row.get("available") or found.source.roles["actions"]) == sorted(tags)
         for space, expected in (("n.", numbers), ("t.", texts)):
             assert {name[2:]: value for name, value in row.items() if name.startswith(space) and value} == expected
+
+
+def test_a_value_in_an_array_is_named_by_its_place():
+    names, values = features(pl.Series(['{"a": [ ], "b": [{"k": true}, 2.5, null, "x,]"], "_c": 1}', None, '{"d":-1}']))
+    found = [(row, names[name], number, text) for row, name, number, text in values.rows()]
+    assert found == [(0, "b.k", 1, None), (0, "b[1]", 2.5, None), (0, "b[3]", None, "x,]"), (2, "d", -1, None)]

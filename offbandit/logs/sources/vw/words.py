@@ -19,8 +19,10 @@ def features(bodies: pl.Series) -> Features:
 
     (titles, title_code), (keys, key_code) = labelled(title), labelled(_placed(key, space))
     is_bare = value.is_null().to_numpy()
+    shape = len(titles), len(keys), 2
     kinds, kind = distinct((title_code[space] * len(keys) + key_code) * 2 + is_bare)
-    names, levels = _named(titles[kinds // 2 // max(len(keys), 1)], keys[kinds // 2 % max(len(keys), 1)], kinds % 2 > 0)
+    of_title, of_key, bare = np.unravel_index(kinds, shape)
+    names, levels = _named(titles[of_title], keys[of_key], bare > 0)
     names, code = labelled(names)
 
     number = (value.fill_null("1") if is_bare.any() else value).cast(pl.Float64, strict=False)

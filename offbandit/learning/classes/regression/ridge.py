@@ -8,28 +8,11 @@ from typing import Any
 import numpy as np
 
 from offbandit.arrays import Floats
-from offbandit.learning.rows import mapper
+from offbandit.learning.classes.regression.parts import Group, each_group
 
 PENALTIES = 10.0 ** np.arange(-4, 5.1, 0.5)
 _STEP, _KEPT_BLOCKS = 1024, 16
 _MANY_ROWS = 5  # to a feature. Every row then counts at the mean leverage, as in generalised cross-validation
-
-
-@dataclass(frozen=True)
-class Group:
-    """The rows that show the same outputs: one action's, or with full information all of them."""
-
-    inputs: Any
-    target: Floats  # (rows, outputs), less each output's mean
-    weight: Floats  # (rows, 1)
-    span: tuple[Floats, Floats]  # the least and most that each output can be
-
-    def error(self, predicted: Floats) -> Floats:
-        """Of predictions (..., rows, outputs). One beyond the target's span ranks no worse, so it is clipped."""
-        return np.asarray((self.weight * (predicted.clip(*self.span) - self.target) ** 2).sum(axis=(-2, -1)))
-
-    def every(self, step: int) -> "Group":
-        return Group(self.inputs[::step], self.target[::step], self.weight[::step], self.span)
 
 
 @dataclass(frozen=True)
@@ -39,11 +22,7 @@ class Ridge:
     error: float
 
 
-def each_group(groups: list[Group]) -> Any:
-    return mapper(sum(len(group.target) for group in groups) > 2_000)
-
-
-def ridge(groups: list[Group], features: Callable[[Any], Floats], basis: Floats | None = None) -> Ridge:
+def fit_ridge(groups: list[Group], features: Callable[[Any], Floats], basis: Floats | None = None) -> Ridge:
     """The weights are `basis` times a vector, whose squared length is penalised."""
     paths = list(each_group(groups)(lambda group: _path(group, features, basis), groups))
     errors = np.sum([error for _, _, error in paths], axis=0)
