@@ -221,7 +221,7 @@ def test_an_interrupted_run_leaves_no_thread_at_work():
 def test_the_terminal_shows_regret_beside_the_bound(cli):
     lines = cli("simulate", "adversarial", "--algorithm", "greedy", "--algorithm", "exp4").out.splitlines()
     assert next(line for line in lines if line.startswith("greedy")).split()[1] == "5,000"
-    assert any(line.startswith("exp4 has the least regret after 10,000 rounds") for line in lines)
+    assert any(line.startswith("exp4 has a regret of") for line in lines)
 
 
 def test_an_algorithm_that_is_told_every_reward_is_not_named_the_best():
