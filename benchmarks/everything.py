@@ -78,7 +78,10 @@ def cases():
     specs |= {"table:": {"policy": lambda rows: f"table:{table(rows)}", "id": "id"}}
     specs |= {"python:": {"policy": function, **CONTEXT}, "pickle:": {"policy": pickled_model, **CONTEXT}}
     specs |= {"policy file": {"policy": lambda rows: str(saved_policy(rows))}}
-    yield from (Case(f"policy {name}", "evaluate", options, roles) for name, options in specs.items())
+    yield from (
+        Case(name if "policy" in name else f"policy {name}", "evaluate", options, roles)
+        for name, options in specs.items()
+    )
     for name, estimator in ESTIMATORS.items():
         options = MINE | {"estimator": name} | (CONTEXT if estimator.modelled else {})
         yield Case(f"estimator {name}", "evaluate", options, large=100_000 if estimator.modelled else 300_000)
