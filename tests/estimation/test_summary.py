@@ -54,3 +54,6 @@ def test_all_constants_at_once_equal_each_alone(scale):
     alone = ob.evaluate(log, ["uniform", *(f"constant:{k}" for k in range(5))], by="half", min_propensity=1e-4).table
     # A listing gives advice only on its best few.
     assert_frame_equal(together.drop("rows_needed"), alone.drop("rows_needed"), rel_tol=1e-6, abs_tol=1e-7)
+    advised = together["rows_needed"].is_not_null()
+    assert advised.any()
+    assert_frame_equal(together.filter(advised), alone.filter(advised), rel_tol=1e-6, abs_tol=1e-7)
