@@ -19,7 +19,7 @@ from offbandit.policies.argmax import Model, model_inputs
 from offbandit.policies.custom import named_frame
 from offbandit.policies.models import Beside
 
-_MOST_EXAMPLES = 50_000  # or as many as there are rows
+_MOST_EXAMPLES = 50_000
 _MOST_VALUES = 1 << 26  # examples times inputs
 _LEAST_ROWS = 5  # for an action to get a regressor
 
@@ -64,7 +64,7 @@ class Classifiers(Estimators):
         gain = gains(rows)
         row, action = np.nonzero(gain)
         weight = gain[row, action] * len(rows) / (gain.sum() or 1.0)
-        chance = _chances(weight, min(max(_MOST_EXAMPLES, len(rows)), _MOST_VALUES // encoder.width))
+        chance = _chances(weight, min(_most_examples(rows), _MOST_VALUES // encoder.width))
         kept = _drawn(chance, self.scope.seed)
         row, action, weight = row[kept], action[kept], (weight / chance)[kept]
         outputs, label = np.unique(action, return_inverse=True)
@@ -94,6 +94,10 @@ class Regressors(Estimators):
         return (Beside(tuple(Threads().map(of, outputs))), np.array(outputs)) if len(outputs) > 1 else None
 
 
+def _most_examples(rows: Scored) -> int:
+    return max(_MOST_EXAMPLES, len(rows))
+
+
 def _chances(weight: Floats, most: int) -> Floats:
     """Light examples are thinned, and those kept weigh more, which leaves every expected weight as it was."""
     return np.minimum(weight * most / weight.sum(), 1.0) if len(weight) > most else np.ones(len(weight))
@@ -101,7 +105,7 @@ def _chances(weight: Floats, most: int) -> Floats:
 
 def _noise(rows: Scored) -> float:
     """The variance of the actions' totals: what the rows bring, and what thinning adds."""
-    gain, most = gains(rows), max(_MOST_EXAMPLES, len(rows))
+    gain, most = gains(rows), _most_examples(rows)
     weight = gain[gain > 0]
     return float(gain.var(axis=1).sum() * gain.shape[1] + weight**2 @ (1 / _chances(weight, most) - 1))
 
