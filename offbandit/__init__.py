@@ -8,8 +8,9 @@ from offbandit.version import __version__
 
 if TYPE_CHECKING:
     from offbandit.api.evaluating import evaluate
-    from offbandit.api.learning import learn, load_policy, predict
+    from offbandit.api.learning import learn, load_policy
     from offbandit.api.logs import check, convert, read_log
+    from offbandit.api.predicting import predict
     from offbandit.api.replaying import replay
     from offbandit.api.scoring import greedy, softmax
     from offbandit.api.simulating import simulate
@@ -44,7 +45,7 @@ _HOMES = {
     "greedy": "api.scoring",
     "learn": "api.learning",
     "load_policy": "api.learning",
-    "predict": "api.learning",
+    "predict": "api.predicting",
     "read_log": "api.logs",
     "replay": "api.replaying",
     "simulate": "api.simulating",
