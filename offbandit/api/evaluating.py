@@ -40,6 +40,8 @@ def evaluate(
     require: Names = None,
     looks: int = 1,
     effect: float | None = None,
+    curve: str | None = None,
+    control: Any = None,
     seed: int = 0,
     scheduler: Scheduler = None,
     policy: Policies = None,
@@ -77,6 +79,12 @@ def evaluate(
         The most times that you will run this on a growing log. The intervals then hold at all of those looks together.
     effect
         The size of lift for which to work out the rows needed. By default, the estimated lift.
+    curve
+        A column of scores, or the prefix of a column of estimated gains for each action. The result then has the gain
+        at each budget from treating the rows in that order, in `details["curve"]`, and its summary in `facts["curve"]`.
+    control
+        The action that the curve's gains are measured from. By default one named like "control" or "none", or else the
+        only action that costs nothing.
     seed
         Of all random choices.
     scheduler, **roles

@@ -21,6 +21,12 @@ from offbandit.cli.output import BAD_INPUT, emit
 @click.option(
     "--effect", type=float, metavar="SIZE", help="The lift to plan the rows needed for. Default: the estimate."
 )
+@click.option(
+    "--curve",
+    metavar="COL",
+    help="Draw the gain at each budget from ranking rows by this score, or by the columns COL + each action.",
+)
+@options.control
 @options.allow_unseen
 @options.roles
 @options.output

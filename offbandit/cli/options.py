@@ -148,6 +148,10 @@ algorithms = click.option(
 
 confidence = click.option("--confidence", type=float, default=0.95, metavar="C", help="Of intervals. Default: 0.95.")
 
+control = click.option(
+    "--control", metavar="ACTION", help="What gains are measured from. Default: one named like none, or the free one."
+)
+
 estimation = together(
     click.option(
         "--estimator",
