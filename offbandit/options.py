@@ -32,6 +32,8 @@ class Takes(Enum):
     LABELS = auto()  # the same, but they may be numbers
     TEXTS = auto()  # several; on the command line, the flag is repeated
     NUMBER = auto()
+    AMOUNT = auto()  # a number, or a column of them
+    COSTS = auto()  # text such as A=1,B=2; in Python also a dict
     COUNT = auto()
     RANGE = auto()  # two numbers, the lower first
     SWITCH = auto()
@@ -73,6 +75,19 @@ class RoleOptions:
         ),
     ] = None
     metrics: Annotated[tuple[str, ...], Option(Takes.TEXTS, "COL[:min]", "Another outcome to report.")] = ()
+    reward_value: Annotated[
+        float | str | None,
+        Option(Takes.AMOUNT, "V", "What one unit of the reward is worth: a number, or a column. Default: 1."),
+    ] = None
+    action_cost: Annotated[
+        str | tuple[tuple[str, Any], ...] | None,
+        Option(
+            Takes.COSTS,
+            "A=0.15,B=1",
+            "What each action costs, by default 0. Or columns:PREFIX. The verdict is then on the net.",
+            suggest=("columns:",),
+        ),
+    ] = None
     features: Annotated[
         tuple[str, ...],
         Option(

@@ -20,6 +20,7 @@ from offbandit.errors import InputError, listing
 from offbandit.evaluation import evaluate as evaluation
 from offbandit.evaluation.gates import Gate
 from offbandit.evaluation.settings import EvaluationSettings
+from offbandit.logs.columns import find_column
 from offbandit.logs.log import Log
 from offbandit.policies.base import Policy
 from offbandit.policies.specs import named_specs, parse_policies, parse_policy
@@ -105,7 +106,7 @@ def evaluate(
     policies = either(policies=policies, policy=policy)
     gates = [Gate.parse(rule) for rule in several(require)]
     log = as_log(log, scheduler, **roles)
-    guarded = [gate.metric for gate in gates if gate.metric and gate.metric.lower() != log.roles.outcome.lower()]
+    guarded = [gate.metric for gate in gates if gate.metric and not find_column(gate.metric, log.own_metrics)]
     if further := several(metric) + _guardrails(gates, guarded):
         log = as_log(log, metrics=[*log.roles.metrics, *further])
     chosen = several(estimator, estimators)

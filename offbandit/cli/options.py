@@ -93,6 +93,7 @@ def _parsing(option: Option) -> dict[str, Any]:
         Takes.TEXTS: {"multiple": True},
         Takes.TABLE: {"multiple": True, "type": click.Path(readable=False, allow_dash=True)},
         Takes.NUMBER: {"type": float},
+        Takes.COSTS: {"multiple": True, "callback": _joined},
         Takes.COUNT: {"type": int},
         Takes.RANGE: {"type": (float, float)},
         Takes.SWITCH: {"is_flag": True},
@@ -103,6 +104,10 @@ def _parsing(option: Option) -> dict[str, Any]:
 
 def _split(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[str]:
     return [part.strip() for value in values for part in value.split(",") if part.strip()]
+
+
+def _joined(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> str | None:
+    return ",".join(values) if values else None
 
 
 logs = click.argument("log", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))

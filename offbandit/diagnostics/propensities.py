@@ -103,7 +103,8 @@ def taken_for_context(log: Log, read: Iterable[str]) -> tuple[str, ...]:
     Probabilities that are said to be fixed must not have changed over time, so the time is then one of them.
     """
     time = log.roles.time if log.roles.propensity in ("uniform", "shares") else None
-    return unique([*log.roles.covariates, *log.where_columns, *read, time, *log.catalogue.listed_features])
+    costs = log.costs.columns if log.costs else ()
+    return unique([*log.roles.covariates, *log.where_columns, *read, time, *log.catalogue.listed_features, *costs])
 
 
 def _changed_by_action(log: Log, sample: Batch, columns: Collection[str]) -> list[str]:

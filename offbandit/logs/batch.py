@@ -13,9 +13,11 @@ from offbandit.logs import hashing
 from offbandit.logs.actions import Actions, Positions
 from offbandit.logs.candidates import Candidates, LeadingCandidates, as_lists, entries_of
 from offbandit.logs.catalogue import Catalogue, Pairs
+from offbandit.logs.costs import Pricing
 from offbandit.logs.slots import Slots
 
 _ARRAYS = ("row", "action", "reward", "propensity", "sample_weight", "logging", "rewards", "point")
+_BY_METRIC = ("metrics", "tables")
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Batch:
     actions: Actions
     row: Ints  # the position in the source, from 0
     action: Ints  # an index into `actions`
-    reward: Floats  # or cost, in its own sign and units
+    reward: Floats  # or cost, in its own sign and units; with `pricing`, the net
     propensity: Floats  # for a real-valued action: its density times the width of a cell
     metrics: dict[str, Floats]  # every outcome by name, the reward included
     unit: str | None = None  # the column of `frame` whose rows are not independent
@@ -38,6 +40,8 @@ class Batch:
     catalogue: Catalogue = field(default_factory=Catalogue)
     click_model: str | None = None  # the rows are then the slots of whole pages; see pages.py
     has_one_offer: bool = True  # for a whole page; or else each slot has its own
+    pricing: Pricing | None = None
+    tables: dict[str, Floats] = field(default_factory=dict)  # with `pricing` and `rewards`: each metric, (n, K)
 
     def __len__(self) -> int:
         return len(self.row)
@@ -61,6 +65,22 @@ class Batch:
     def decisions(self) -> "Batch":
         """A row for each row of the source: of pages, the top slots."""
         return self.take(Slots.of(self.frame).starts) if self.click_model else self
+
+    def priced(self, pricing: Pricing) -> "Batch":
+        """With the net as its reward, and the gross and the action's cost among its metrics."""
+        value, table = pricing.costs.values(self.frame), pricing.costs.table(self.frame, self.actions)
+        logged = table[np.arange(len(self)) % max(len(table), 1), self.action]
+        metrics = pricing.metrics(self.reward, value, logged) | self.metrics
+        tables = {} if self.rewards is None else pricing.metrics(self.rewards, value[:, None], table)
+        reward, rewards = metrics[pricing.net], tables.get(pricing.net)
+        return replace(self, reward=reward, rewards=rewards, metrics=metrics, pricing=pricing, tables=tables)
+
+    @property
+    def unpriced(self) -> "Batch":
+        """With the log's own outcome as its reward. That tells which rows these are, whatever costs are stated."""
+        if self.pricing is None:
+            return self
+        return replace(self, reward=self.metrics[self.pricing.gross], rewards=self.tables.get(self.pricing.gross))
 
     def labels(self, action: Ints) -> pl.Series:
         """The label of an action for each row."""
@@ -91,9 +111,9 @@ class Batch:
         """Some of the rows: by a mask, by their indices in this batch, or by a slice."""
         index: Any = np.flatnonzero(rows) if not isinstance(rows, slice) and rows.dtype == bool else rows
         arrays: dict[str, Any] = {name: array[index] for name, array in self._arrays().items()}
-        metrics = {name: values[index] for name, values in self.metrics.items()}
+        arrays |= {kind: {name: values[index] for name, values in getattr(self, kind).items()} for kind in _BY_METRIC}
         candidates = None if self.candidates is None else self.candidates.take(index)
-        return replace(self, frame=self.frame[index], metrics=metrics, candidates=candidates, **arrays)
+        return replace(self, frame=self.frame[index], candidates=candidates, **arrays)
 
     def slices(self, rows: int) -> Iterator["Batch"]:
         """This batch in consecutive parts of at most so many rows."""
@@ -107,10 +127,12 @@ class Batch:
         arrays: dict[str, Any] = {
             name: np.concatenate([getattr(batch, name) for batch in batches]) for name in first._arrays()
         }
-        metrics = {name: np.concatenate([batch.metrics[name] for batch in batches]) for name in first.metrics}
+        for kind in _BY_METRIC:
+            parts = [getattr(batch, kind) for batch in batches]
+            arrays[kind] = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if candidates := [batch.candidates for batch in batches if batch.candidates is not None]:
             arrays["candidates"] = Candidates.concat(candidates)
-        return replace(first, frame=pl.concat([batch.frame for batch in batches]), metrics=metrics, **arrays)
+        return replace(first, frame=pl.concat([batch.frame for batch in batches]), **arrays)
 
     @cached_property
     def key(self) -> Hashes:

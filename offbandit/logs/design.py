@@ -98,7 +98,7 @@ class FullInformation(Design):
 
     def observed(self, batch: Batch, metric: str) -> Floats:
         assert batch.rewards is not None
-        return batch.rewards
+        return batch.tables.get(metric, batch.rewards)
 
     def observed_actions(self, batch: Batch) -> Bools:
         return np.ones(len(batch.actions), dtype=bool)

@@ -117,7 +117,9 @@ class Surveyor:
 
     @cached_property
     def _keys(self) -> tuple[KeyColumns, ...]:
-        return choose_keys(self.source, self.roles, {*self.initial.logging.values(), *self.initial.rewards.values()})
+        initial = self.initial
+        labelled = {*initial.logging.values(), *initial.rewards.values(), *initial.cost_columns}
+        return choose_keys(self.source, self.roles, labelled)
 
     def _survey(self, validator: Validator, engine: Engine, keys: tuple[KeyColumns, ...] = ()) -> Survey:
         table = self.table(validator.columns)
@@ -130,7 +132,7 @@ class Surveyor:
         def work(frame: pl.DataFrame, row: Ints) -> Survey:
             validated = (validator.validate(*part) for part in slices(frame, row, step))
             return reduce(
-                add, (Survey.of(batch, design, found, sampler(batch.decisions)) for batch, found in validated)
+                add, (Survey.of(batch, design, found, sampler(batch.decisions.unpriced)) for batch, found in validated)
             )
 
         columns = unique([*validator.columns, *(name for key in keys if key.in_full for name in key.columns)])
@@ -142,7 +144,7 @@ class Surveyor:
         features = self.roles.features
         table = self.table(features).only(unique([*validator.columns, *features]))
         repeated = repeated_ids(
-            table, self.roles.row_key, lambda frame, row: validator.validate(frame, row)[0].decisions
+            table, self.roles.row_key, lambda frame, row: validator.validate(frame, row)[0].decisions.unpriced
         )
         return replace(validator, repeated=repeated)
 
@@ -152,6 +154,8 @@ class Surveyor:
         survey.refuse_unusable(roles, self.source)
         self._found_unit, notices = independence.dependent_unit(survey.repeats, roles, self.source)
         actions = self._actions(validator, survey)
+        if validator.pricing:
+            validator.pricing.costs.check_labels(actions)
         validator = replace(validator, actions=actions, unit=self._found_unit or validator.unit)
         if not survey.problems:  # the ids and the candidates are sound, so later passes need not check them
             validator = replace(validator, roles=replace(roles, id=None), checks_candidates=False)
@@ -159,10 +163,10 @@ class Surveyor:
             validator, notices = self._with_click_model(validator, survey.slots, len(actions), notices)
         if roles.action_range or self._found_unit or validator.bias != roles.given_bias:
             survey = self._survey(validator, engine)
-        profile = Profile.of(survey, actions, roles, notices)
+        profile = Profile.of(survey, actions, roles, notices, validator.pricing)
         if roles.strata and not (validator.unit or roles.unit) and self._has_small_strata(validator, profile, engine):
             self._found_unit, validator = roles.strata, replace(validator, unit=roles.strata)
-            profile = Profile.of(self._survey(validator, engine), actions, roles, notices)
+            profile = Profile.of(self._survey(validator, engine), actions, roles, notices, validator.pricing)
         accepted = AcceptedLog(validator, profile)
         return self._with_propensities(*accepted, notices, engine) if roles.derives_propensity else accepted
 
@@ -210,7 +214,8 @@ class Surveyor:
         stream = BatchStream(self.source.name, self.table(inputs), columns, validator, profile)
         derived, assumed = propensity.derived(stream, engine, self.source.columns)
         survey = self._survey(derived, engine)
-        return AcceptedLog(derived, Profile.of(survey, profile.actions, self.roles, [*notices, *assumed]))
+        notices = [*notices, *assumed]
+        return AcceptedLog(derived, Profile.of(survey, profile.actions, self.roles, notices, validator.pricing))
 
 
 def refuse_stray_text(source: Source, roles: Roles, columns: Sequence[str]) -> None:

@@ -17,6 +17,7 @@ from offbandit.logs import regroup
 from offbandit.logs.actions import Actions, Positions
 from offbandit.logs.batch import Batch
 from offbandit.logs.catalogue import Catalogue
+from offbandit.logs.costs import Costs, Pricing
 from offbandit.logs.first_pass import AcceptedLog, Surveyor, refuse_stray_text
 from offbandit.logs.roles import Roles, no_features, unique
 from offbandit.logs.rules import naming_strays
@@ -81,8 +82,29 @@ class Log:
 
     @property
     def reward(self) -> Outcome:
-        """The direction and range of the reward or cost."""
+        """The direction and range of the main outcome: the reward or cost, or with `costs` the net."""
+        return self.profile.outcomes[self.pricing.net if self.pricing else self.roles.outcome]
+
+    @property
+    def gross(self) -> Outcome:
+        """The same of the log's own reward or cost column."""
         return self.profile.outcomes[self.roles.outcome]
+
+    @property
+    def pricing(self) -> Pricing | None:
+        """`costs`, with the names of the metrics that they give."""
+        return self._view.surveyor.initial.pricing
+
+    @property
+    def costs(self) -> Costs | None:
+        """The reward's value and the actions' costs, if either is stated. Every batch holds their columns."""
+        return self.pricing.costs if self.pricing else None
+
+    @property
+    def own_metrics(self) -> tuple[str, ...]:
+        """The names that results show without being asked through `metrics`. This reads no rows."""
+        pricing = self.pricing
+        return (pricing.net, pricing.gross, pricing.cost) if pricing else (self.roles.outcome,)
 
     @property
     def catalogue(self) -> Catalogue:

@@ -6,7 +6,7 @@ The roles themselves are declared in `offbandit.options`.
 import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,6 +65,7 @@ class Roles(RoleOptions):
         roles = replace(replace(self, id=None), **named)
         roles = roles._with_feedback(columns) if self.rewards is None else roles
         roles = replace(roles, metrics=roles._metrics(columns))
+        roles = replace(roles, reward_value=roles._reward_value(columns))
         for role in ("strata", "logger"):
             roles.refuse_outcomes(unique([getattr(roles, role)]), columns, option(role))
         if self.where:
@@ -191,6 +192,8 @@ class Roles(RoleOptions):
             "action_range": ("available", "logging", "actions", "rewards", "items", "action_features"),
             "click_model": ("action_range", "rewards", "strata", "logger", "reward_range", "max_rate"),
             "rewards": ("propensity", "logging", "reward", "cost", "metrics", "available", "strata", "logger"),
+            "action_cost": ("action_range", "click_model"),
+            "reward_value": ("action_range", "click_model"),
         }
         for role, others in clashes.items():
             for other in others:
@@ -257,6 +260,23 @@ class Roles(RoleOptions):
                 found.setdefault(name, f"{name}:min" if metric.endswith(":min") else name)
         return tuple(found.values())
 
+    def _reward_value(self, columns: Sequence[str]) -> float | str | None:
+        """A number, or the column as the log spells it."""
+        if self.reward_value is None:
+            return None
+        try:
+            value = float(self.reward_value)
+        except (TypeError, ValueError):
+            column = require_column(str(self.reward_value), columns, "`reward_value` a number, or")
+            self.refuse_outcomes([column], columns, "`reward_value`")
+            return column
+        if not 0 < value <= LARGEST_NUMBER:
+            raise InputError(
+                f"`reward_value` is {value:g}. It must be finite and above 0. Where more is worse, name the outcome "
+                "with `cost`."
+            )
+        return value
+
     def _with_features(self, columns: Sequence[str]) -> "Roles":
         candidates = self.candidates(columns)
 
@@ -298,7 +318,20 @@ def _normalised(role: str, value: Any) -> Any:
         is_one_path = ROLES[role].takes is Takes.TABLE and isinstance(value, list | tuple) and len(value) == 1
         value = value[0] if is_one_path else value
         return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if ROLES[role].takes is Takes.COSTS:
+        return _labelled_costs(value)
     return _plain(_as_tuple(value) if role in _LISTS else value)
+
+
+def _labelled_costs(value: Any) -> Any:
+    """Text as it is, and a dict as pairs, which can be hashed and stored."""
+    if value is None or isinstance(value, str):
+        return value
+    pairs = value.items() if isinstance(value, Mapping) or hasattr(value, "iloc") else value
+    try:
+        return tuple((str(label), _plain(cost)) for label, cost in pairs)
+    except (TypeError, ValueError):
+        raise InputError("`action_cost` takes a dict from actions to their costs, or text such as 'A=0.15'.") from None
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:

@@ -14,6 +14,7 @@ from offbandit.errors import InputError, counted, listing
 from offbandit.findings import Notice
 from offbandit.logs.actions import Actions, LargeCatalogueError
 from offbandit.logs.batch import Batch
+from offbandit.logs.costs import COSTS, VALUES, WORTH, Pricing
 from offbandit.logs.design import Design
 from offbandit.logs.epsilon_greedy import PropensityValues
 from offbandit.logs.independence import Repeats
@@ -169,7 +170,7 @@ class Survey:
             propensities=(histogram,) if histogram else (),
             values=propensity_values(batch, histogram) if histogram else PropensityValues(),
             offered=Counter(_offered(batch, names)),
-            extents={name: Extent.of(design.observed(batch, name), weight) for name in metrics},
+            extents={name: Extent.of(design.observed(batch, name), weight) for name in metrics} | _stated(batch),
             totals={name: design.action_totals(batch, name) for name in metrics},
             heaviest_row=1.0 if weight is None else weight.max(initial=0),
             unit_sizes=_unit_sizes(batch),
@@ -230,6 +231,14 @@ class Survey:
                 )
 
 
+def _stated(batch: Batch) -> dict[str, Extent]:
+    """Of the values and the costs, whether or not the row paid or took that action."""
+    if batch.pricing is None:
+        return {}
+    stated = {VALUES: batch.pricing.costs.values(batch.frame), COSTS: batch.pricing.costs.stated(batch.frame)}
+    return {name: Extent.of(values, None) for name, values in stated.items() if len(values)}
+
+
 def _offered(batch: Batch, names: list[str]) -> dict[str, Any]:
     if batch.candidates is None:
         return {}
@@ -266,12 +275,23 @@ class Outcome:
         clicks = [ends for ends in ((0.0, 1.0), (-1.0, 0.0)) if seen.values and seen.values <= set(ends)]
         low, high = clicks[0] if clicks else (seen.low, seen.high)
         shown = cls(name, lower_is_better, low, high, seen.mean, seen.deviation, bool(clicks))
-        return replace(shown, low=declared[0], high=declared[1], bounded=True, undeclared=shown) if declared else shown
+        return shown.within(*declared) if declared else shown
 
     @property
     def is_clicks(self) -> bool:
         """Whether the log shows only 0 and 1, or 0 and −1."""
         return (self.undeclared or self).bounded
+
+    def within(self, low: float, high: float) -> "Outcome":
+        """With a range that is known from elsewhere."""
+        return replace(self, low=low, high=high, bounded=True, undeclared=self)
+
+    def times(self, factor: float) -> "Outcome":
+        """In other units. The factor is above 0."""
+        scaled = (factor * each for each in (self.low, self.high, self.mean, self.deviation))
+        low, high, mean, deviation = scaled
+        undeclared = self.undeclared and self.undeclared.times(factor)
+        return replace(self, low=low, high=high, mean=mean, deviation=deviation, undeclared=undeclared)
 
     @property
     def span(self) -> float:
@@ -300,9 +320,12 @@ class Profile:
     dependence: float  # at least the weight of any one independent observation: a row, or all of a unit
     notices: tuple[Notice, ...]
     slots: int  # of the longest page; 1 for single actions
+    worth: Outcome | None = None  # value × reward, where a value or a cost is stated
 
     @classmethod
-    def of(cls, survey: Survey, actions: Actions, roles: Roles, notices: Iterable[Notice]) -> "Profile":
+    def of(
+        cls, survey: Survey, actions: Actions, roles: Roles, notices: Iterable[Notice], pricing: Pricing | None = None
+    ) -> "Profile":
         propensities = PropensityHistogram.pooled(survey.propensities).recoded(
             codes := [actions.code(name) for name in survey.labels]
         )
@@ -316,6 +339,11 @@ class Profile:
             name: Outcome.of(name, lower, survey.extents[name], roles.reward_range if index == 0 else None)
             for index, (name, lower) in enumerate(directions.items())
         }
+        worth = None
+        if pricing:
+            worth = _worth(outcomes[pricing.gross], survey.extents)
+            net, cost = _net_and_cost(worth, survey.extents, pricing, len(actions))
+            outcomes = {net.name: net, pricing.gross: outcomes[pricing.gross], cost.name: cost} | outcomes
         dependence = max(survey.heaviest_row, float(np.max(survey.unit_sizes)))
         totals = {name: total_by(np.array(codes), values, len(actions)) for name, values in survey.totals.items()}
         return cls(
@@ -329,6 +357,7 @@ class Profile:
             dependence,
             (*_repairs(survey, roles), *notices),
             int(np.count_nonzero(survey.slots.sums[0])) if survey.slots else 1,
+            worth,
         )
 
     def by_action(self, values: Floats) -> Floats:
@@ -360,6 +389,30 @@ class Profile:
     def least_propensity(self) -> float:
         """The least that the log shows. Actions that the logging policy did not take may have had smaller ones."""
         return float(self.propensity_ranges[0].min())
+
+
+def _worth(gross: Outcome, extents: dict[str, Extent]) -> Outcome:
+    """Value × reward. Every row shows its value, so if the reward's range is known, so is this one."""
+    value, seen = extents[VALUES], extents[WORTH]
+    if 0 < value.low == value.high:
+        return replace(gross.times(value.low), name=WORTH)
+    shown = Outcome(WORTH, gross.lower_is_better, seen.low, seen.high, seen.mean, seen.deviation, False)
+    ends = [each * reward for each in (value.low, value.high) for reward in (gross.low, gross.high)]
+    return shown.within(min(ends), max(ends)) if gross.bounded else shown
+
+
+def _net_and_cost(
+    worth: Outcome, extents: dict[str, Extent], pricing: Pricing, actions: int
+) -> tuple[Outcome, Outcome]:
+    """Their ranges allow for any action in any row, and not only for those that were logged."""
+    ends = [extents[COSTS].low, extents[COSTS].high] if pricing.costs.labels else []
+    ends += [0.0] * (len(pricing.costs.labels) < actions)
+    paid, seen = extents[pricing.cost], extents[pricing.net]
+    cost = Outcome(pricing.cost, True, min(ends), max(ends), paid.mean, paid.deviation, True)
+    least, most = sorted(pricing.sign * end for end in (cost.low, cost.high))
+    low, high = worth.low + least, worth.high + most
+    net = Outcome(pricing.net, worth.lower_is_better, low, high, seen.mean, seen.deviation, False)
+    return net.within(low, high) if worth.bounded else net, cost
 
 
 def _repairs(survey: Survey, roles: Roles) -> tuple[Notice, ...]:

@@ -15,6 +15,7 @@ from offbandit.logs.batch import Batch
 from offbandit.logs.candidates import Candidates, LeadingCandidates, Offers
 from offbandit.logs.catalogue import Catalogue, Pairs, fields_of, keys_of
 from offbandit.logs.columns import numbers, require_key
+from offbandit.logs.costs import Pricing
 from offbandit.logs.design import Design, design_of
 from offbandit.logs.pages import SlotInspection
 from offbandit.logs.problems import DROP, FILL, Inspection, InvalidRows, missing
@@ -49,6 +50,7 @@ class Validator:
     by_position: bool = False  # the catalogue is large; see `Positions`
     bias: tuple[float, ...] | None = None  # of the slots, as given or as estimated
     checks_candidates: bool = True  # until a survey has found them all valid
+    pricing: Pricing | None = None
 
     @classmethod
     def of(cls, roles: Roles, source: Source) -> "Validator":
@@ -82,6 +84,7 @@ class Validator:
             has_open_rows=source.has_open_rows,
             catalogue=catalogue,
             bias=roles.given_bias,
+            pricing=Pricing.of(roles, columns),
             logger=roles.logging.on(roles, columns, catalogue) if is_scorer else None,
         )
 
@@ -101,16 +104,22 @@ class Validator:
                 *ruled,
                 *labelled,
                 *self.derived_from,
+                *self.cost_columns,
                 OPEN if self.has_open_rows else None,
             ]
         )
+
+    @property
+    def cost_columns(self) -> tuple[str, ...]:
+        """Those with a value or a cost for each row."""
+        return self.pricing.costs.columns if self.pricing else ()
 
     @property
     def has_matrices(self) -> bool:
         """Whether those who read a batch may get (n, K) arrays from it, so that it must have few rows."""
         derives_table = self.derive and self.roles.propensity == "shares" and self.roles.groups
         has_tables = self.logging or self.logger or self.rewards or self.roles.click_model == "position"
-        return bool(self.roles.available is not None or has_tables or derives_table)
+        return bool(self.roles.available is not None or has_tables or derives_table or self.cost_columns)
 
     @property
     def declared(self) -> list[Any]:
@@ -139,7 +148,7 @@ class Validator:
         batch = self.derive(batch) if self.derive and len(batch) else batch
         if self.roles.click_model and len(batch):
             batch = pages.per_page(batch, self.roles, self.bias, pages.per_slot(frame, self.roles))
-        return batch, inspection
+        return batch.priced(self.pricing) if self.pricing and len(batch) else batch, inspection
 
     def _read(self, frame: pl.DataFrame, inspection: Inspection) -> Batch:
         roles = self.roles
@@ -150,6 +159,8 @@ class Validator:
             inspection.flag(frame[column], missing(frame[column]), "is missing")
         for rows in self.repeated:
             inspection.flag(frame[rows.column], rows.among(inspection.row), rows.cause, rows.remedy)
+        for column in self.cost_columns:
+            _finite(frame[column], inspection)
         weight = None
         if roles.sample_weight:
             weight = _finite(frame[roles.sample_weight], inspection)

@@ -19,6 +19,7 @@ from offbandit.errors import InputError
 from offbandit.logs.actions import UNKNOWN
 from offbandit.logs.batch import Batch
 from offbandit.logs.columns import numbers
+from offbandit.logs.costs import Costs
 from offbandit.logs.features import Encoder
 from offbandit.logs.log import Log
 from offbandit.logs.roles import unique
@@ -57,6 +58,12 @@ class RewardModel:
     folds: tuple[Regression, ...]  # the one that predicts each fold; or a single one for all rows
     seed: int
     fit: ModelFit = field(default_factory=ModelFit)  # see `scored`
+    costs: Costs | None = None  # with these, the fitted q is of the gross, and it predicts value × q + sign × cost
+    sign: int = 0
+
+    def priced(self, costs: Costs | None, sign: int = 0) -> "RewardModel":
+        """The same fit as a model of the gross, given None; of value × reward; or with the cost's sign, of the net."""
+        return replace(self, costs=costs, sign=sign)
 
     def on(self, batch: Batch) -> Predict:
         """Predictions for this batch, each made only when it is first asked for."""
@@ -86,7 +93,16 @@ class RewardModel:
         inputs, fold = self.read(batch), batch.cv_fold(self.seed) % len(self.folds)
         for number, regression in enumerate(self.folds):
             if len(members := np.flatnonzero(fold == number)):
-                yield members, regression(inputs[members])
+                yield members, self._in_money(regression(inputs[members]), batch, members)
+
+    def _in_money(self, predictor: Predictor, batch: Batch, members: Ints) -> Predictor:
+        if self.costs is None:
+            return predictor
+        value = np.broadcast_to(self.costs.values(batch.frame), len(batch))
+        cost = np.broadcast_to(self.costs.table(batch.frame, batch.actions), (len(batch), len(batch.actions)))
+        return lambda rows, action: (
+            value[members[rows]] * predictor(rows, action) + self.sign * cost[members[rows], action]
+        )
 
 
 def model_columns(log: Log) -> tuple[str, ...]:
@@ -105,7 +121,9 @@ def is_ready_made(log: Log) -> bool:
 
 
 def scored(model: RewardModel, sample: Batch, metric: str) -> RewardModel:
-    """The model with its `fit`, as measured on part of a sample."""
+    """The model with its `fit`, as measured on part of a sample. A known cost is no merit of it, and is left out."""
+    if sample.pricing and model.costs:
+        return replace(model, fit=scored(model.priced(None), sample, sample.pricing.gross).fit)
     rows = sample.take(slice(None, None, len(sample) // _SCORED_ROWS + 1))
     reward, weight, actions = rows.metrics[metric], rows.row_weight, len(rows.actions)
     if not (span := np.ptp(reward)):
@@ -122,7 +140,10 @@ def fit_reward_model(
     """The model that `spec` or else the roles name, fitted in two folds on a sample that holds `model_columns`.
 
     `emphasis` multiplies each row's weight in the fit, for an estimator that needs the model right on some rows most.
+    For the net, only the gross is fitted, since the value and the cost are known.
     """
+    if (pricing := log.pricing) and metric == pricing.net:
+        return fit_reward_model(log, sample, pricing.gross, seed, emphasis, spec).priced(pricing.costs, pricing.sign)
     if given := _given_model(log):
         _check_given(log, metric, emphasis)
         return replace(given, read=partial(_per_page, given.read)) if log.roles.click_model else given

@@ -85,4 +85,5 @@ def test_format_2_stores_these_roles_and_no_others():
         *("id", "time", "unit", "available", "position", "sample_weight", "categorical", "drop_invalid", "lipschitz"),
         *("missing_reward", "min_propensity", "max_weight", "max_rate", "bandwidth", "reward_range", "action_range"),
         *("strata", "logger", "items", "action_id", "action_features", "click_model", "position_bias"),
+        *("reward_value", "action_cost"),
     }
