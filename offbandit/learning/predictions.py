@@ -14,7 +14,7 @@ from offbandit.logs.actions import Cells
 from offbandit.logs.output import atomic
 from offbandit.logs.slots import is_list
 from offbandit.logs.stored import write_parquet
-from offbandit.policies.trained import Predictor
+from offbandit.policies.predictor import Predictor
 
 ENDINGS = (".csv", ".tsv", ".jsonl", ".parquet")
 
@@ -35,12 +35,12 @@ def write_predictions(acting: Predictor, path: str | os.PathLike[str]) -> Findin
 
     with atomic(path) as draft:
         _write(counting(acting.frames()), draft, ending)
-    rows = acting.table.rows
+    rows, source = acting.table.rows, acting.contexts.source
     results = [{"action": label, "rows": n, "share": n / rows} for label, n in counts.most_common()]
-    facts = {"table": acting.source.name, "class": acting.policy.name, "epsilon": acting.epsilon}
+    facts = {"table": source.name, "class": acting.name, "epsilon": acting.epsilon}
     facts |= {"output": os.fspath(path), "cell_width": actions.width if isinstance(actions, Cells) else None}
     facts |= {"seed": acting.seed if acting.draws else None}
-    return Findings("predict", rows, results, [*acting.source.notices, *acting.notices], facts)
+    return Findings("predict", rows, results, [*source.notices, *acting.notices], facts)
 
 
 def _write(frames: Iterator[pl.DataFrame], path: Path, ending: str) -> None:

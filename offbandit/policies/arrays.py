@@ -21,6 +21,7 @@ from offbandit.logs.columns import numbers
 from offbandit.logs.log import Log
 from offbandit.logs.slots import SLOT
 from offbandit.policies.base import Policy, Precomputed
+from offbandit.policies.contexts import Contexts
 from offbandit.policies.distributions import ActionDistribution, from_actions, from_probabilities, listed_pages
 
 _NAME_THE_COLUMNS = "Give `actions` with the action of each column, in order, or a frame with a column named for each."
@@ -36,7 +37,7 @@ class ActionTable:
     position: str | None  # the log's column that holds each row's slot, if there are several
 
     @classmethod
-    def of(cls, array: Any, log: Log, what: str) -> "ActionTable":
+    def of(cls, array: Any, log: Log | Contexts, what: str) -> "ActionTable":
         """Line up a frame, an (n, K) array or an (n, K, slots) array with the log, or raise `InputError`.
 
         A frame's columns are named for their actions. An array's column k is for the action k if the actions are
@@ -111,10 +112,10 @@ class ArrayPolicy(Precomputed):
 class ActionArray(ArrayPolicy):
     """An action for each row of the source."""
 
-    labels: pl.Series
+    played: pl.Series
 
     def choose(self, batch: Batch) -> ActionDistribution:
-        return from_actions(self.labels.gather(batch.row), batch, self.name)
+        return from_actions(self.played.gather(batch.row), batch, self.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,15 +124,19 @@ class ProbabilityArray(ArrayPolicy):
 
     table: ActionTable
 
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        return self.table.labels
+
     def choose(self, batch: Batch) -> ActionDistribution:
         return from_probabilities(self.table.labels, self.table.rows_as_given(batch), batch, self.name)
 
 
-def array_policy(array: Any, name: str, log: Log) -> Policy:
+def array_policy(array: Any, name: str, log: Log | Contexts) -> Policy:
     """The policy that an array or Series of actions, or anything that `ActionTable` takes, stands for."""
     what = f"Policy {name}"
     # A policy with no `columns` is taken to act alike in all rows, so name one that is read in any case.
-    any_column = min(log.roles.after_action(log.columns))
+    any_column = min(log.roles.after_action(log.columns), default=log.columns[0])
     if log.roles.click_model and (pages := listed_pages(array)) is not None:
         _require_same_rows(array, log, what)
         return ActionArray(name, (any_column,), pages)
@@ -212,7 +217,7 @@ def _names_and_values(array: Any, what: str) -> tuple[list[Any] | None, Any]:
 # Matching rows, columns and slots
 
 
-def _require_same_rows(array: Any, log: Log, what: str) -> None:
+def _require_same_rows(array: Any, log: Log | Contexts, what: str) -> None:
     if len(array) != (rows := log.table().rows):
         dropped = ", even those that `where` or `drop_invalid=True` leave out" if log.rows < rows else ""
         raise InputError(
@@ -236,10 +241,10 @@ def _is_in_order(index: Any, log_index: Any) -> bool:
     return log_index is None or log_index.dtype.kind not in "iu" or not log_index.isin(index).all()
 
 
-def _named_labels(names: list[Any], log: Log, what: str) -> tuple[Any, ...]:
+def _named_labels(names: list[Any], log: Log | Contexts, what: str) -> tuple[Any, ...]:
     log.actions.require_fixed(what)
     codes = [code for name in names if (code := log.actions.code(name)) != UNKNOWN]
-    if not codes:
+    if log.actions and not codes:
         raise InputError(
             f"{what} has the columns {listing(map(repr, names), 8)}, and the log's actions are "
             f"{listing(map(repr, log.actions.labels), 8)}. Name each column for its action. A policy's actions are "
@@ -250,7 +255,7 @@ def _named_labels(names: list[Any], log: Log, what: str) -> tuple[Any, ...]:
     return tuple(names)
 
 
-def _unnamed_labels(count: int, log: Log, what: str) -> tuple[Any, ...]:
+def _unnamed_labels(count: int, log: Log | Contexts, what: str) -> tuple[Any, ...]:
     """The action of each column of a bare array.
 
     Sorted order is never assumed. It differs between libraries ("10" and "9", "a" and "B"), and many arrays are in the
@@ -258,6 +263,8 @@ def _unnamed_labels(count: int, log: Log, what: str) -> tuple[Any, ...]:
     """
     actions, declared = log.actions, log.roles.actions
     actions.require_fixed(what)
+    if not actions:
+        raise InputError(f"{what} has {counted(count, 'column')} with no names. {_NAME_THE_COLUMNS}")
     # A file that lists its own actions may do so in order of first appearance, which the user never chose.
     from_file = declared == tuple(log.source.roles.get("actions", ())) and len(declared) > 0
     if from_file and declared != tuple(range(1, len(declared) + 1)):
@@ -284,7 +291,7 @@ def _unnamed_labels(count: int, log: Log, what: str) -> tuple[Any, ...]:
     raise InputError(f"{what} has {counted(count, 'column')} with no names, and {cause}. {remedy}")
 
 
-def _position_column(slots: int, log: Log, what: str) -> str | None:
+def _position_column(slots: int, log: Log | Contexts, what: str) -> str | None:
     if slots == 1:
         return None
     if log.roles.click_model:
@@ -314,7 +321,8 @@ def _require_actions(labels: pl.Series, actions: Actions, what: str) -> None:
             "give probability:COL. If they are the actions 0 and 1, give them as integers."
         )
     look_like_indices = (is_integer or is_float) and 0 in unknown and set(values) <= set(range(len(actions)))
-    if unknown and not isinstance(actions, Positions) and (look_like_indices or len(unknown) == len(values)):
+    has_labels = actions and not isinstance(actions, Positions)
+    if unknown and has_labels and (look_like_indices or len(unknown) == len(values)):
         raise InputError(
             f"{what} holds {listing(map(repr, unknown), 5)}, and the log's actions are "
             f"{listing(map(repr, actions.labels), 8)}. Give each action's label, not its index or score. If these "

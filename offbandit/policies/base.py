@@ -33,6 +33,7 @@ from offbandit.policies.distributions import (
 class Policy(ABC):
     """π(a | x): a distribution over actions for each row's context."""
 
+    weighs_costs = False  # it chooses by the reward's value and the actions' costs that its table states
     is_tied_to_rows = False  # it looks its decisions up by row number, so it means nothing on another table
 
     @property
@@ -53,6 +54,11 @@ class Policy(ABC):
     def inputs(self) -> tuple[str, ...]:
         """The columns that it treats as known before the action. Evaluation checks that they are."""
         return self.columns
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        """Every action that it chooses among, if it can say so without a log."""
+        return ()
 
     @property
     def may_be_fitted(self) -> bool:
@@ -106,6 +112,10 @@ class Constant(Policy):
     """The same action in every row."""
 
     label: Any
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        return (self.label,)
 
     def choose(self, batch: Batch) -> ActionDistribution:
         if batch.click_model:
@@ -192,6 +202,10 @@ class ProbabilityColumns(Precomputed):
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(self.by_label.values())
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        return tuple(self.by_label)
 
     def choose(self, batch: Batch) -> ActionDistribution:
         given = {label: numbers(batch.frame[column]) for label, column in self.by_label.items()}

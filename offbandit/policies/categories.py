@@ -19,6 +19,7 @@ from offbandit.arrays import Floats, Ints
 from offbandit.errors import InputError, listing
 from offbandit.logs.actions import UNKNOWN, Actions, factorise
 from offbandit.logs.columns import is_text
+from offbandit.policies.objects import package_among
 
 _LOST = "\ufffd"  # stands for a character that XGBoost did not keep
 _REMEDY = "give a function that sets each column's categories and calls the model"
@@ -91,8 +92,7 @@ def named_frame(frame: pl.DataFrame, levels: Mapping[str, ModelCategories]) -> A
 
 def library(model: Any) -> str:
     """The package of a LightGBM or XGBoost model, or of a subclass of one; else empty."""
-    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-    return next(iter(packages & {"lightgbm", "xgboost"}), "")
+    return package_among(model, "lightgbm", "xgboost")
 
 
 def underscored(name: str) -> str:

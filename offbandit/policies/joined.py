@@ -12,6 +12,7 @@ from offbandit.logs.log import Log
 from offbandit.logs.sources import open_source
 from offbandit.logs.sources.base import ColumnUses
 from offbandit.policies.base import Precomputed
+from offbandit.policies.contexts import Contexts
 from offbandit.policies.distributions import ActionDistribution, from_actions, from_columns
 
 
@@ -26,7 +27,7 @@ class JoinedTable(Precomputed):
     names_actions: bool
 
     @classmethod
-    def load(cls, path: str, log: Log) -> "JoinedTable":
+    def load(cls, path: str, log: Log | Contexts) -> "JoinedTable":
         """Read a file with the log's `id` and either an action column or a probability column for each action."""
         if log.roles.id is None:
             raise InputError(f"table:{path} is joined to the log by a key. Name that column with `id`.")
@@ -72,8 +73,9 @@ class JoinedTable(Precomputed):
         known = {size: sum(batch.actions.code(column[size:]) >= 0 for column in columns) for size in shared}
         size = max(known, key=known.__getitem__)
         if not known[size]:
+            remedy = "" if batch.actions else " Say which the actions are with `actions`."
             raise InputError(
-                f"Policy {self.name} has no 'action' column, and none named for an action: {listing(columns)}."
+                f"Policy {self.name} has no 'action' column, and none named for an action: {listing(columns)}.{remedy}"
             )
         return {column[size:]: column for column in columns}
 

@@ -10,9 +10,20 @@ from offbandit.errors import InputError, users_code
 from offbandit.logs.output import reading
 
 
+def package_among(model: Any, *names: str) -> str:
+    """Which of these packages has the model's class, or a base of it; else empty."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    return next((name for name in names if name in packages), "")
+
+
+def causal_library(model: Any) -> str:
+    """The package of an EconML or causalml model; else empty. scikit-learn cannot tell whether those are fitted."""
+    return package_among(model, "econml", "causalml")
+
+
 def is_unfitted(model: Any) -> bool:
     """Whether it is a scikit-learn estimator that has yet to be fitted."""
-    if not hasattr(model, "__sklearn_tags__") or isinstance(model, type):
+    if not hasattr(model, "__sklearn_tags__") or isinstance(model, type) or causal_library(model):
         return False
     from sklearn.exceptions import NotFittedError
     from sklearn.utils.validation import check_is_fitted

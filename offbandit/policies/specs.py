@@ -24,13 +24,18 @@ from offbandit.policies.base import (
     Uniform,
     require_columns,
 )
-from offbandit.policies.objects import is_unfitted, resolve_object
+from offbandit.policies.contexts import Contexts
+from offbandit.policies.objects import causal_library, is_unfitted, resolve_object
 
 SPEC_FORMS = (
     "logged, uniform, constant:ACTION, column:COL, probability:COL, columns:PREFIX, sql:EXPR, table:FILE, "
     "greedy:SCORE, softmax:SCORE, python:MODULE:OBJECT, pickle:FILE, or a file written by learn"
 )
 _PICKLES = (".pkl", ".pickle", ".joblib")
+_ONLY_LOGGED = (
+    "gives only the probability of an action that was already logged, so predict cannot draw a new one from it. "
+    "Give every action's probability with columns:PREFIX, or the action with column:COL."
+)
 
 FitPolicy = Callable[[Any, Log], Policy]  # what the caller does with an unfitted scikit-learn estimator
 
@@ -102,7 +107,7 @@ def _default_name(spec: Any) -> str:
     return str(getattr(spec, "__name__", type(spec).__name__))
 
 
-def parse_policy(spec: Any, name: str, log: Log, fit: FitPolicy) -> Policy:
+def parse_policy(spec: Any, name: str, log: Log | Contexts, fit: FitPolicy | None = None) -> Policy:
     """The policy for one spec, array or object. `fit` is called for a scikit-learn estimator that is not fitted."""
     if isinstance(spec := resolve_object(spec), str | Path):
         spec = parse_scoring(str(spec)) or str(spec)
@@ -116,7 +121,13 @@ def parse_policy(spec: Any, name: str, log: Log, fit: FitPolicy) -> Policy:
         from offbandit.policies.arrays import array_policy
 
         return array_policy(spec, name, log)
+    if causal_library(spec):
+        from offbandit.policies.effects import causal_policy
+
+        return causal_policy(spec, name, log)
     if is_unfitted(spec):
+        if not (fit and isinstance(log, Log)):
+            raise InputError(f"Policy {name} is not fitted, and there is no reward to fit it on. Give it to learn.")
         return fit(spec, log)
     from offbandit.policies.user_policies import ClassifierPolicy, FunctionPolicy
 
@@ -127,10 +138,12 @@ def parse_policy(spec: Any, name: str, log: Log, fit: FitPolicy) -> Policy:
     raise InputError(f"Policy {name} is a {type(spec).__name__}. Give a spec, array, function or scikit-learn model.")
 
 
-def _from_text(spec: str, log: Log) -> Policy:
+def _from_text(spec: str, log: Log | Contexts) -> Policy:
     roles, columns = log.roles, log.columns
     match spec.partition(":"):
         case "logged", "", "":
+            if isinstance(log, Contexts):
+                raise InputError(f"Policy logged {_ONLY_LOGGED}")
             if not log.design.has_logging_policy:
                 raise InputError("A table of all actions' rewards has no logging policy. Compare with another.")
             if (prefix := roles.logging_prefix) is None:
@@ -141,6 +154,8 @@ def _from_text(spec: str, log: Log) -> Policy:
         case "constant", _, label if label:
             return Constant(label)
         case "probability", _, column if column:
+            if isinstance(log, Contexts):
+                raise InputError(f"Policy {spec} {_ONLY_LOGGED}")
             return ProbabilityColumn(require_column(column, columns, "probability:"))
         case "columns", _, prefix if prefix:
             return ProbabilityColumns(prefix, roles.labelled_columns(prefix, columns, f"Policy {spec}"))
@@ -157,7 +172,7 @@ def _from_text(spec: str, log: Log) -> Policy:
     return _checked(policy, spec, log)
 
 
-def _checked(policy: Policy, name: str, log: Log) -> Policy:
+def _checked(policy: Policy, name: str, log: Log | Contexts) -> Policy:
     """The policy, once it is known to read only columns that exist and that precede the action."""
     require_columns(policy, log.columns, name)
     log.roles.refuse_outcomes(policy.columns, log.columns, f"Policy {name}")

@@ -16,6 +16,7 @@ from offbandit.logs.log import Log
 from offbandit.logs.roles import unique
 from offbandit.policies.base import Policy
 from offbandit.policies.categories import library, underscored
+from offbandit.policies.contexts import Contexts
 from offbandit.policies.distributions import ActionDistribution, from_actions, from_columns, listed_pages
 from offbandit.policies.user_models import UserModel, learned_levels, readers
 
@@ -33,7 +34,7 @@ class FunctionPolicy(Policy):
     declared: tuple[str, ...]  # those that the user named as context
 
     @classmethod
-    def on(cls, function: Callable[[pl.DataFrame], Any], name: str, log: Log) -> "FunctionPolicy":
+    def on(cls, function: Callable[[pl.DataFrame], Any], name: str, log: Log | Contexts) -> "FunctionPolicy":
         """It gets the features; if none are named, every column that is not recorded with or after the action."""
         roles = log.roles
         given = roles.context if roles.features else roles.candidates(log.columns)
@@ -61,77 +62,112 @@ class FunctionPolicy(Policy):
 
 
 @dataclass(frozen=True)
-class ClassifierPolicy(Policy):
-    """A fitted model, whose predicted class is the action."""
+class ModelReader:
+    """A fitted model, with the columns that it is handed and the form that they take."""
 
     model: UserModel
-    name: str
     given: tuple[str, ...]
     names: tuple[str, ...]  # what the model calls those columns; none if it reads an array
 
     @classmethod
-    def on(cls, model: Any, name: str, log: Log) -> "ClassifierPolicy":
-        """Find the columns that the model reads, and check on a sample that it predicts actions."""
-        if not (columns := _columns_read(model, log)):
-            log.require_features(f"Policy {name}")
+    def on(
+        cls, model: Any, what: str, log: Log | Contexts, columns: Mapping[str, str], inner: Any = None
+    ) -> "ModelReader":
+        """With no `columns` by name, it reads the features. `inner` is the part of it that knows the categories."""
+        if not columns:
+            log.require_features(what)
         given = tuple(columns.values()) or log.roles.features
-        log.roles.refuse_outcomes(given, log.columns, f"Policy {name}")
-        policy = cls(UserModel.of(model, f"Policy {name}"), name, given, tuple(columns))
-        sample = log.sample(_SAMPLE_ROWS, given)
-        if columns:
-            with policy.model.running():
-                levels = learned_levels(model, policy._inputs(sample))
-            policy = replace(policy, model=replace(policy.model, levels=levels))
-        policy._require_actions(log, sample)
-        return policy
+        log.roles.refuse_outcomes(given, log.columns, what)
+        reader = cls(UserModel.of(model, what), given, tuple(columns))
+        if not columns:
+            return reader
+        sample = reader.inputs(log.sample(_SAMPLE_ROWS, given).frame)
+        with reader.model.running():
+            levels = learned_levels(model if inner is None else inner, sample)
+        return replace(reader, model=replace(reader.model, levels=levels))
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.given
+    def call(self, method: str, batch: Batch) -> Any:
+        return self.model.call(method, self.inputs(batch.frame))
 
-    @property
-    def may_be_fitted(self) -> bool:
-        return True
-
-    def choose(self, batch: Batch) -> ActionDistribution:
-        with users_code(f"Policy {self.name}"):
-            return _distribution(self.model.call("predict", self._inputs(batch)), batch, self.name)
-
-    def _inputs(self, batch: Batch) -> Any:
-        frame = pl.DataFrame({n: batch.frame[c] for n, c in zip(self.names or self.given, self.given, strict=True)})
+    def inputs(self, frame: pl.DataFrame) -> Any:
+        """A frame under the model's own names, or else an array."""
+        frame = pl.DataFrame({n: frame[c] for n, c in zip(self.names or self.given, self.given, strict=True)})
         if self.names:
             return frame
         nested = any(dtype.is_nested() for dtype in frame.dtypes)
         return Encoder.fit(frame, self.given).codes(frame) if nested else frame.to_numpy()
 
-    def _require_actions(self, log: Log, sample: Batch) -> None:
+
+@dataclass(frozen=True)
+class FittedPolicy(Policy):
+    """A policy that plays a model which the user has fitted."""
+
+    name: str
+    reader: ModelReader
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.reader.given
+
+    @property
+    def may_be_fitted(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class ClassifierPolicy(FittedPolicy):
+    """A fitted model, whose predicted class is the action."""
+
+    @classmethod
+    def on(cls, model: Any, name: str, log: Log | Contexts) -> "ClassifierPolicy":
+        """Find the columns that the model reads, and check on a sample that it predicts actions."""
+        policy = cls(name, ModelReader.on(model, f"Policy {name}", log, columns_fitted_on(model, log)))
+        policy._require_actions(log, log.sample(_SAMPLE_ROWS, policy.columns))
+        return policy
+
+    @property
+    def model(self) -> Any:
+        return self.reader.model.model
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        classes = getattr(self.model, "classes_", None)
+        return tuple(classes.tolist()) if isinstance(classes, np.ndarray) and classes.ndim == 1 else ()
+
+    def choose(self, batch: Batch) -> ActionDistribution:
+        with users_code(f"Policy {self.name}"):
+            return _distribution(self.reader.call("predict", batch), batch, self.name)
+
+    def _require_actions(self, log: Log | Contexts, sample: Batch) -> None:
         """A model of the reward is easily taken for a policy, and where actions are numbers it would run as one."""
         from sklearn.base import is_regressor
 
-        model = self.model.model
+        model = self.model
         regresses = hasattr(model, "__sklearn_tags__") and is_regressor(model)
-        values = self.model.call("predict", self._inputs(sample)) if regresses else getattr(model, "classes_", None)
+        values = self.reader.call("predict", sample) if regresses else getattr(model, "classes_", None)
         if not (isinstance(values, np.ndarray) and values.ndim == 1 and len(values)):
             return
         labels = sorted(set(values.tolist()), key=str)
         if isinstance(log.actions, Positions) and not regresses and len(labels) > 2:
             return
         if cause := _not_actions(labels, regresses, log, sample):
+            known = (
+                f"The log's actions are {listing(log.actions.labels, 10)}" if log.actions else "`actions` names none"
+            )
             raise InputError(
-                f"Policy {self.name} predicts {listing(labels, 5)}, {cause}. The log's actions are "
-                f"{listing(log.actions.labels, 10)}. If it predicts the reward, give it as `model`, or to learn as a "
-                "class. If it scores candidates, play it with greedy or softmax. To play what it predicts, wrap it "
-                "in a function that returns each row's action."
+                f"Policy {self.name} predicts {listing(labels, 5)}, {cause}. {known}. If it predicts the reward, give "
+                "it as `model`, or to learn as a class. If it scores candidates, play it with greedy or softmax. To "
+                "play what it predicts, wrap it in a function that returns each row's action."
             )
 
 
-def _not_actions(labels: list[Any], regresses: bool, log: Log, sample: Batch) -> str | None:
+def _not_actions(labels: list[Any], regresses: bool, log: Log | Contexts, sample: Batch) -> str | None:
     """Why a model that predicts these labels is not a policy, or None. One that predicts every action passes."""
     actions, values = log.actions, set(labels)
     codes = {actions.code(label) for label in labels}
     if len(codes - {UNKNOWN}) == len(actions) and not (regresses and UNKNOWN in codes):
         return None
-    for name, outcome in log.profile.outcomes.items():
+    for name, outcome in log.profile.outcomes.items() if isinstance(log, Log) else ():
         clicks = outcome.bounded and {outcome.low, outcome.high} in _CLICKS
         if len(values) > 1 and ((clicks and values in _CLICKS) or values == set(sample.metrics[name].tolist())):
             return f"which look like values of {name!r} and not like actions"
@@ -144,7 +180,7 @@ def _not_actions(labels: list[Any], regresses: bool, log: Log, sample: Batch) ->
     return "which are not actions" if regresses or codes == {UNKNOWN} else None
 
 
-def _columns_read(model: Any, log: Log) -> dict[str, str]:
+def columns_fitted_on(model: Any, log: Log | Contexts) -> dict[str, str]:
     """The log's columns by the names that the model was fitted on, if it was fitted on any."""
     inner = readers(model)
     names = next((list(each.feature_names_in_) for each in inner if hasattr(each, "feature_names_in_")), [])

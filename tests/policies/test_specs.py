@@ -140,4 +140,4 @@ parse_policies(["column:proposed", "logged"], offbandit.read_log("example:newsle
 print(*sorted(name.rpartition(".")[2] for name in sys.modules if name.startswith("offbandit.policies.")))
 """
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert set(loaded) - {"logging"} == {"base", "distributions", "objects", "specs"}
+    assert set(loaded) - {"logging"} == {"base", "contexts", "distributions", "objects", "specs"}
