@@ -80,7 +80,7 @@ class RoleOptions:
         Option(Takes.AMOUNT, "V", "What one unit of the reward is worth: a number, or a column. Default: 1."),
     ] = None
     action_cost: Annotated[
-        str | tuple[tuple[str, Any], ...] | None,
+        str | None,
         Option(
             Takes.COSTS,
             "A=0.15,B=1",

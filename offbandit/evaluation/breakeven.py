@@ -18,15 +18,17 @@ class Breakeven(NamedTuple):
     reward: float
 
 
-def breakeven(policy: Estimate, baseline: Estimate, alpha: float) -> Breakeven | None:
+def breakeven(policy: Estimate, baseline: Estimate, alpha: float, known: float = 0.0) -> Breakeven | None:
     """The estimate takes a policy's unseen share u to pay like the rest, V. At V ± |lift| / u it cancels the lift.
 
     Either the lower policy's unseen part pays more, or the higher one's pays less. This gives the one that uses less of
-    the room that the rewards' range leaves. None if neither has an unseen part.
+    the room that the rewards' range leaves. None if neither has an unseen part. `known` is a further part of the
+    lift, from the actions' costs.
     """
     assert policy.value is not None and baseline.value is not None
     options = []
-    for estimate, value, other in ((policy, policy.value, baseline.value), (baseline, baseline.value, policy.value)):
+    sides = (policy, policy.value, baseline.value - known), (baseline, baseline.value, policy.value + known)
+    for estimate, value, other in sides:
         if share := largest_unseen_share(estimate, alpha):
             change = (other - value) / share
             room = max(1 - value if change > 0 else value, 1e-9)

@@ -49,6 +49,24 @@ class Comparison:
         return self.pair[1]
 
     @property
+    def known(self) -> tuple[float, float]:
+        """The part of the policy's value, and of the baseline's, that the estimates leave out; see net.py."""
+        return 0.0, 0.0
+
+    @property
+    def known_lift(self) -> float:
+        return self.known[0] - self.known[1]
+
+    @property
+    def known_error(self) -> float:
+        """The standard error of the policy's known part."""
+        return 0.0
+
+    @property
+    def value(self) -> float | None:
+        return None if self.policy.value is None else self.policy.value + self.known[0]
+
+    @property
     def verdict(self) -> str | None:
         """`better` or `worse` if the lift's interval excludes 0; None if there is no interval to trust."""
         return None if self.has_too_few_rewards else self._verdict(self.lift_ends)
@@ -90,7 +108,7 @@ class Comparison:
         }
 
     def value_record(self) -> Record:
-        scale, value = self.scale, self.policy.value
+        scale, value = self.scale, self.value
         low, high = scale.restored(self.value_ends, scale.origin) if self.value_ends else (None, None)
         return {"value": None if value is None else scale.unscaled(value) + 0.0, "low": low, "high": high}
 
@@ -99,7 +117,7 @@ class Comparison:
         if self.parts is None:
             return 0.0
         ours, theirs = (estimate.value for estimate in self.pair)
-        return None if ours is None or theirs is None else ours - theirs
+        return None if ours is None or theirs is None else ours - theirs + self.known_lift
 
     @cached_property
     def value_ends(self) -> Range | None:
@@ -181,14 +199,15 @@ class Comparison:
         record: Record = dict.fromkeys(("breakeven", "unseen", "unseen_policy", "confounding"))
         if self.likely not in DECIDED or not self.lift:
             return record
-        if found := breakeven(*self.pair, self.alpha):
+        if found := breakeven(*self.pair, self.alpha, self.known_lift):
             name = self.baseline_name if found.of_baseline else self.name
-            record |= {"breakeven": self.scale.unscaled(found.reward), "unseen": found.share, "unseen_policy": name}
+            reward = self.scale.unscaled(found.reward + self.known[found.of_baseline])
+            record |= {"breakeven": reward, "unseen": found.share, "unseen_policy": name}
         reweighted, lift = (self.baseline, -self.lift) if self.mirrored else (self.pair[0], self.lift)
         return record | {"confounding": confounding(reweighted, self.parts or {}, lift)}
 
     def _has_interval(self, estimate: Estimate) -> bool:
-        outcome, weights = self.scale.outcome, estimate.weights
+        outcome, weights = self.scale.weighted, estimate.weights
         needs_no_weights = weights.known and weights.seen == (1, 1)
         is_sound = (self.trusted or needs_no_weights) and not weights.contradicted
         return is_sound and estimate.estimator.has_interval and (outcome.bounded or outcome.low < outcome.high)

@@ -23,6 +23,7 @@ from offbandit.evaluation.compare import Comparison
 from offbandit.evaluation.estimand import Parts
 from offbandit.evaluation.estimate import Estimate
 from offbandit.evaluation.interval import Intervals
+from offbandit.evaluation.net import CostComparison, NetComparison
 from offbandit.evaluation.planning import ScanResult
 from offbandit.evaluation.products import PLAIN
 from offbandit.evaluation.scan import StatisticsKey
@@ -77,11 +78,14 @@ class Comparer:
 
     @cached_property
     def estimators(self) -> dict[str, list[str]]:
-        """For each metric, the names of the estimators to report."""
-        return {
-            metric: list(dict.fromkeys(self._chosen(metric) if name == AUTO else name for name in self.settings.asked))
-            for metric in self.log.profile.outcomes
+        """For each metric, the names of the estimators to report. A net's parts follow it, so that they add up."""
+        log, asked = self.log, self.settings.asked
+        chosen = {
+            metric: list(dict.fromkeys(self._chosen(metric) if name == AUTO else name for name in asked))
+            for metric in log.profile.outcomes
+            if metric not in log.own_metrics[1:]
         }
+        return dict.fromkeys(log.own_metrics, chosen[log.reward.name]) | chosen
 
     @cached_property
     def families(self) -> dict[str, int]:
@@ -169,6 +173,31 @@ class Comparer:
 
     def _compared(self, subset: Subset, metric: str, names: list[str], estimators: list[str]) -> Iterator[Comparison]:
         """Each at the error rate that it would have alone."""
+        pricing, plain = self.log.pricing, self._weighted(subset, metric, names, estimators)
+        if pricing is None or metric not in (pricing.net, pricing.cost):
+            return plain
+        costs = (
+            CostComparison(**vars(each), is_constant=self._constant_costs(each))
+            for each in self._weighted(subset, pricing.cost, names, estimators)
+        )
+        if metric == pricing.cost:
+            return costs
+        return (NetComparison(**vars(w), cost=cost, sign=pricing.sign) for w, cost in zip(plain, costs, strict=True))
+
+    def _constant_costs(self, comparison: Comparison) -> tuple[bool, bool]:
+        """Whether the policy, and the baseline, must spend the same in every context."""
+        log, outcome = self.log, comparison.scale.outcome
+        is_fixed = bool(log.costs and not log.costs.by_row) and log.roles.available is None
+
+        def is_constant(name: str, estimate: Estimate) -> bool:
+            policy = self.scanned.policies[name]
+            is_blind = is_fixed and estimate.statistics.exact and not policy.columns and policy != Logged()
+            return (is_blind or outcome.low == outcome.high) and not estimate.weights.unsupported
+
+        return is_constant(comparison.name, comparison.pair[0]), is_constant(self.baseline, comparison.pair[1])
+
+    def _weighted(self, subset: Subset, metric: str, names: list[str], estimators: list[str]) -> Iterator[Comparison]:
+        """From the scan's statistics of one metric as they are."""
         settings, policies = self.settings, self.scanned.policies
         theirs = self._estimates("value", self.baseline, metric, subset, estimators)
         for name in names:

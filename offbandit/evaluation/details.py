@@ -40,7 +40,10 @@ def agreement(comparisons: list[Comparison], names: list[str]) -> list[Record]:
     for comparison in comparisons:
         if comparison.segment is None and comparison.scale is scale and comparison.name in names:
             free = [replace(comparison.policy, name=name, estimator=ESTIMATORS[name]) for name in ("snips", "ips")]
-            values |= {(comparison.name, estimate.name): estimate.value for estimate in (comparison.policy, *free)}
+            values |= {
+                (comparison.name, each.name): None if each.value is None else each.value + comparison.known[0]
+                for each in (comparison.policy, *free)
+            }
     return [
         {"policy": name, "estimator": estimator, "value": scale.unscaled(value)}
         for (name, estimator), value in values.items()

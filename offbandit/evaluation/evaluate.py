@@ -109,7 +109,7 @@ def _featured(log: Log, comparisons: list[Comparison], first: list[str]) -> list
     """The names of these policies, then of the best others."""
     whole = [c for c in comparisons if c.segment is None and c.scale.outcome == log.reward]
     sign = 1 if (whole[0].scale.step > 0) == log.reward.lower_is_better else -1
-    ranked = sorted(whole, key=lambda c: float("inf") if c.policy.value is None else sign * c.policy.value)
+    ranked = sorted(whole, key=lambda c: float("inf") if c.value is None else sign * c.value)
     return list(dict.fromkeys([*first, *(c.name for c in ranked)]))[:MAX_DETAILED]
 
 

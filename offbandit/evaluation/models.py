@@ -1,9 +1,10 @@
 """The reward models of an evaluation, and whether the estimator `auto` has a use for one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
+from offbandit.arrays import Floats
 from offbandit.errors import InputError
 from offbandit.estimators import Estimator
 from offbandit.evaluation.scan import EstimatorGroup
@@ -36,7 +37,7 @@ def estimator_groups(
     for name, estimator in settings.estimators.items():
         group = EstimatorGroup({}, {}, _clusters(log, name, estimator))
         groups.setdefault(settings.model_key(name), group).estimators[name] = estimator
-    shared = cache(lambda metric: _shared_model(log, sample, metric, settings))
+    shared = _by_metric(log, lambda metric: shared_model(log, sample, metric, settings))
     for key, group in groups.items() if settings.needs_model(log) else ():
         if key and (estimator := group.estimators[key]).overrides("training_weights"):
             assert sample is not None
@@ -46,6 +47,19 @@ def estimator_groups(
             if model := shared(metric):
                 group.models.update({(name, metric): model for name in policies})
     return groups
+
+
+def _by_metric(log: Log, fit: Callable[[str], RewardModel | None]) -> Callable[[str], RewardModel | None]:
+    """Each metric's model, fitted once. The net shares the gross's, times the value; a known cost needs none."""
+    fit, pricing = cache(fit), log.pricing
+
+    def model_of(metric: str) -> RewardModel | None:
+        if pricing is None or metric not in (pricing.net, pricing.cost):
+            return fit(metric)
+        gross = fit(pricing.gross) if metric == pricing.net else None
+        return gross and gross.priced(pricing.costs)
+
+    return cache(model_of)
 
 
 def is_useful(model: RewardModel, log: Log) -> bool:
@@ -67,14 +81,18 @@ def _clusters(log: Log, name: str, estimator: Estimator) -> tuple[str, ...] | No
     return clusters
 
 
-def _shared_model(log: Log, sample: Batch | None, metric: str, settings: EvaluationSettings) -> RewardModel | None:
+def shared_model(log: Log, sample: Batch | None, metric: str, settings: EvaluationSettings) -> RewardModel | None:
+    """The model of one of the log's own outcomes that all policies use, or None if there is no use for one."""
     is_needed = settings.names_model or log.design.needs_reward_model
     if settings.fitted is not None and not is_needed:
-        return settings.fitted.get(metric)
+        model = settings.fitted.get(metric) or (
+            settings.fitted.get(log.reward.name) if metric == log.gross.name else None
+        )
+        return model and model.priced(None)
     assert sample is not None
     if settings.names_model or (is_needed and not settings.adjusts):
         return scored(fit_reward_model(log, sample, metric, settings.seed), sample, metric)
-    if not settings.adjusts or (is_ready_made(log) and metric != log.reward.name and not is_needed):
+    if not settings.adjusts or (is_ready_made(log) and metric != log.gross.name and not is_needed):
         return None
     models = [scored(model, sample, metric) for model in _candidates(log, sample, metric, settings.seed, is_needed)]
     best = min(models, key=lambda model: model.fit.error, default=None)
@@ -106,5 +124,9 @@ def _own_models(
     for name, policy in policies.items():
         if policy != Logged():
             emphasis = estimator.training_weights(weighting.of_policy(policy).weight, sample.propensity.copy())
-            for metric in log.profile.outcomes:
-                yield (name, metric), scored(fit_reward_model(log, sample, metric, seed, emphasis), sample, metric)
+            models = _by_metric(log, partial(_emphasised, log, sample, seed, emphasis))
+            yield from (((name, metric), model) for metric in log.profile.outcomes if (model := models(metric)))
+
+
+def _emphasised(log: Log, sample: Batch, seed: int, emphasis: Floats | None, metric: str) -> RewardModel:
+    return scored(fit_reward_model(log, sample, metric, seed, emphasis), sample, metric)

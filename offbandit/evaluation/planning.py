@@ -87,10 +87,7 @@ def scan_log(
     weigh = partial(
         PAGE_WEIGHTINGS.get(log.roles.click_model or "") or weighting_for(log.design), logging_policy=logging_policy
     )
-    scales = {
-        name: RewardScale.of(outcome, log.roles.max_rate if outcome == log.reward else None, strict)
-        for name, outcome in log.profile.outcomes.items()
-    }
+    scales = scales_of(log, strict)
     rivals = tuple(name for name in settings.rivals(scanned, baseline) if not at_once)
     rivals = rivals if 1 < len(rivals) <= MAX_RIVALS and len({group.clusters for group in groups.values()}) == 1 else ()
     scan = Scan(
@@ -106,6 +103,8 @@ def scan_log(
         and log.rows * len(log.actions) > MAX_PREDICTIONS,
         rivals=rivals,
         share=sampled_share(len(rivals), log.rows) if rivals else 1.0,
+        pricing=log.pricing,
+        knows_costs=_knows_costs(log, policies, baseline, logging_policy),
     )
 
     columns = columns_read(log, policies, settings)
@@ -116,6 +115,27 @@ def scan_log(
     return ScanResult(
         scan, policies | listed, statistics, totals.products, by_cuts, periods, faults, logging_policy, loggers, notices
     )
+
+
+def scales_of(log: Log, strict: bool) -> dict[str, RewardScale]:
+    """By metric. The scan leaves the known cost out of a net, whose scale is therefore that of value × reward."""
+    rate = log.roles.max_rate
+    scales = {
+        name: RewardScale.of(outcome, rate if outcome == log.gross else None, strict)
+        for name, outcome in log.profile.outcomes.items()
+    }
+    if log.costs and (worth := log.profile.worth):
+        rate = None if rate is None or isinstance(log.costs.value, str) else rate * log.costs.value
+        scales[log.reward.name] = replace(RewardScale.of(worth, rate, strict), outcome=log.reward)
+    return scales
+
+
+def _knows_costs(log: Log, policies: dict[str, Policy], baseline: str, logging_policy: LoggingPolicy) -> bool:
+    """A policy that gives only the logged action's probability needs weights, and so does any paired with it."""
+    is_partial = (
+        any(isinstance(each, ProbabilityColumn) for each in policies.values()) and not logging_policy.two_actions
+    )
+    return log.design.has_logging_policy and (policies[baseline] == Logged() or not is_partial)
 
 
 def _with_loggers(
@@ -178,7 +198,7 @@ def _can_split_by_action(log: Log, logging_policy: LoggingPolicy, groups: dict[s
     """Whether a row that logged another action tells nothing about a constant policy but its reward."""
     roles = log.roles
     complications = log.unit, roles.sample_weight, roles.available, roles.logging, roles.bandwidth, *roles.groups
-    plain_log = all(role is None for role in complications) and log.design.states_propensities
+    plain_log = all(role is None for role in (*complications, log.costs)) and log.design.states_propensities
     plain_logging = logging_policy.logged.all() and not (logging_policy.two_actions or logging_policy.sometimes_certain)
     plain_scores = not any(
         group.models or key or any(each.overrides("scores") for each in group.estimators.values())
@@ -206,7 +226,7 @@ def _taken_for_context(log: Log, policies: dict[str, Policy], settings: Evaluati
 
 
 def _check_max_rate(log: Log) -> None:
-    rate, reward = log.roles.max_rate, log.reward
+    rate, reward = log.roles.max_rate, log.gross
     error = reward.deviation * math.sqrt(log.profile.dependence / log.profile.counts.sum())
     if rate is not None and reward.mean - rate > _MAX_RATE_ERRORS * error:
         raise InputError(f"`max_rate={rate:g}` is below the log's own mean, {reward.mean:.4g}. Raise it.")

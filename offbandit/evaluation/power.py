@@ -45,7 +45,8 @@ def if_unseen_pays_alike(comparison: Comparison) -> tuple[float, float] | None:
         return None
     low, high = comparison.pooled.value(policy.fully_supported(), comparison.alpha)
     scale = comparison.scale
-    return scale.restored((low, high), scale.origin) if 2 * (high - low) < ends[1] - ends[0] else None
+    origin = scale.unscaled(comparison.known[0])
+    return scale.restored((low, high), origin) if 2 * (high - low) < ends[1] - ends[0] else None
 
 
 def _times_longer(comparison: Comparison, lift: float, unsupported: float) -> float:
@@ -63,7 +64,7 @@ def _times_longer(comparison: Comparison, lift: float, unsupported: float) -> fl
         policy, baseline = (estimate.idealised(times) for estimate in comparison.pair)
         parts = {name: part.repeated(times) for name, part in (comparison.parts or {}).items()}
         low, high = comparison.lift_interval(policy, baseline, parts)
-        centre = (policy.value or 0.0) - (baseline.value or 0.0)
+        centre = (policy.value or 0.0) - (baseline.value or 0.0) + comparison.known_lift
         # The interval is lopsided, so the side towards 0 counts. One that spans a fixed range has no clear centre.
         margin = (high - low - unsupported) / 2 if unsupported else centre - low if lift > 0 else high - centre
         times *= max(((margin - bias + _Z_POWER * error / math.sqrt(times)) / room) ** 2, 0.1)
@@ -75,7 +76,7 @@ def _times_longer(comparison: Comparison, lift: float, unsupported: float) -> fl
 
 def _variance_ratio(comparison: Comparison, lift: float) -> float:
     """The variance at the planned mean over that at the mean seen, taking it as m (1 − m). It is kept from ½ to 2."""
-    seen, planned = comparison.policy.value or 0.0, (comparison.baseline.value or 0.0) + lift
+    seen, planned = comparison.policy.value or 0.0, (comparison.baseline.value or 0.0) + lift - comparison.known_lift
     if not (0 < seen < 1 and 0 < planned < 1):
         return 1.0
     return min(max(planned * (1 - planned) / (seen * (1 - seen)), 0.5), 2.0)
@@ -85,7 +86,7 @@ def _trial(comparison: Comparison, size: float, rows: float) -> tuple[float | No
     """The share ε of traffic to give the policy, and the rows n: the lift's variance is then σ² / (n ε (1 − ε))."""
     scale = comparison.scale
     z = _Z_POWER - NormalDist().inv_cdf(comparison.joint_alpha / 2)
-    variance = (scale.outcome.deviation / scale.step) ** 2
+    variance = (scale.weighted.deviation / scale.step) ** 2
     if size < 1e-9 or not variance:
         return None, math.inf
     dependence = rows / comparison.policy.statistics.observations  # rows in a unit, taken as fully alike

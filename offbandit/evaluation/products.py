@@ -50,7 +50,7 @@ class ProductCollector:
         self.rows: Ints | slice = slice(None) if share == 1 else np.flatnonzero(batch.draw(0, "products") < share)
         self.grouping = Grouping.of(batch if share == 1 else batch.take(self.rows), None)
         self.reward = scorer.reward[self.rows]
-        self.centred = self.reward - scorer.scale.scaled(scorer.scale.outcome.mean)
+        self.centred = self.reward - scorer.scale.scaled(scorer.scale.weighted.mean)
         self.columns: dict[str, Floats] = {}
 
     def add(self, part: str, name: str, weights: ImportanceWeights, models: dict[str, ModelScores]) -> None:

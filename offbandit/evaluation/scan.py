@@ -1,7 +1,7 @@
 """Every batch of an evaluation, through steps 1 to 3: weights, scores and statistics."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from offbandit.estimators import Estimator
@@ -9,8 +9,9 @@ from offbandit.evaluation.products import ProductCollector, Products, Source
 from offbandit.evaluation.scores import MetricScorer, RewardScale
 from offbandit.evaluation.statistics import Grouping, SufficientStatistics, Summariser
 from offbandit.evaluation.tail import Tail
-from offbandit.evaluation.weights import ClusterWeighting, ImportanceWeights, Weighting
+from offbandit.evaluation.weights import ClusterWeighting, ImportanceWeights, Weighting, for_costs
 from offbandit.logs.batch import Batch
+from offbandit.logs.costs import Pricing
 from offbandit.logs.design import Design
 from offbandit.logs.segments import Segments
 from offbandit.policies.base import ActionColumn, Constant, Logged, Policy, SqlRule, Uniform
@@ -76,6 +77,8 @@ class Scan:
     draws: bool = False  # see `MetricScorer`
     rivals: tuple[str, ...] = ()  # the policies whose `Products` are wanted
     share: float = 1.0  # of the rows that go into those
+    pricing: Pricing | None = None
+    knows_costs: bool = False  # whether a policy's cost is summed over its actions, and not weighted
 
     def __call__(self, batch: Batch) -> ScanTotals:
         scorers = {metric: MetricScorer(batch, self.design, scale, self.draws) for metric, scale in self.scales.items()}
@@ -105,16 +108,30 @@ class Scan:
         summarisers: dict[str, list[Summariser]],
         collector: ProductCollector | None,
     ) -> Iterator[tuple[StatisticsKey, SufficientStatistics]]:
-        for part, name, weights, groups in self._weights(weighting):
+        pricing, spending = self.pricing, self._spending(weighting.batch)
+        for part, name, rewarded, groups in self._weights(weighting):
+            spent = spending(rewarded)
             for metric, by_cut in summarisers.items():
-                scorer = by_cut[0].scorer
+                scorer, weights = by_cut[0].scorer, spent if pricing and metric == pricing.cost else rewarded
+                if weights is None:
+                    continue
                 scores = {key: scorer.with_model(weights, group.models.get((name, metric))) for key, group in groups}
                 for key, group in groups:
                     for cut in cuts:
                         statistics = by_cut[cut](weights, scores[key], group.estimators)
+                        if pricing and spent and metric == pricing.net:
+                            joint = by_cut[cut].with_cost(weights, scores[key], summarisers[pricing.cost][cut], spent)
+                            statistics = replace(statistics, joint=joint)
                         yield StatisticsKey(part, name, metric, cut, key), statistics
                 if collector and scorer is collector.scorer:
                     collector.add(part, name, weights, {key: each for key, each in scores.items() if each})
+
+    def _spending(self, batch: Batch) -> Callable[[ImportanceWeights], ImportanceWeights | None]:
+        """From the weights for the rewards to those for the actions' costs."""
+        if not (self.pricing and self.knows_costs):
+            return lambda weights: weights
+        costs = self.scales[self.pricing.cost].scaled(self.pricing.costs.table(batch.frame, batch.actions))
+        return lambda weights: for_costs(weights, costs, batch)
 
     def _weights(
         self, weighting: Weighting

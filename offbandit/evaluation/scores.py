@@ -38,6 +38,7 @@ class RewardScale:
     """
 
     outcome: Outcome
+    weighted: Outcome  # what the weights multiply, and the scale is set by: the same, or for a net value × reward
     origin: float
     step: float  # negative if a long tail points down, as with costs that are minus the revenue, so that it points up
     bounded: bool  # whether no reward is expected outside [0, 1]
@@ -62,12 +63,12 @@ class RewardScale:
         mean, variance = (outcome.mean - origin) / step, (outcome.deviation / step) ** 2
         typical = min(mean + variance / mean, 1.0) if mean > 0 else 1.0
         rates = scaled(-math.inf, math.inf if max_rate is None else max_rate)
-        return cls(outcome, origin, step, shown.bounded, declared, rates, typical)
+        return cls(outcome, outcome, origin, step, shown.bounded, declared, rates, typical)
 
     @property
     def is_clicks(self) -> bool:
         """Whether every scaled reward is 0 or 1."""
-        return self.outcome.is_clicks and abs(self.step) == 1
+        return self.weighted.is_clicks and abs(self.step) == (self.weighted.undeclared or self.weighted).span
 
     @property
     def zero(self) -> float:
@@ -112,9 +113,9 @@ class MetricScorer:
 
     def __init__(self, batch: Batch, design: Design, scale: RewardScale, draws: bool) -> None:
         """With `draws`, d is a mean over actions drawn from the policy, because summing over all would be slow."""
-        self.scale, self.raw = scale, batch.metrics[scale.outcome.name]
+        self.scale, self.raw = scale, batch.metrics[scale.weighted.name]
         self.reward = scale.scaled(self.raw)
-        observed = design.observed(batch, scale.outcome.name)
+        observed = design.observed(batch, scale.weighted.name)
         self.observed = self.reward if observed is self.raw else scale.scaled(observed)
         self.levels = level(self.reward)
         self.untaken = 1 - batch.propensity if design.needs_reward_model else None  # where confounding could hide

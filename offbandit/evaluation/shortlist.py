@@ -34,7 +34,9 @@ def contenders(comparer: Comparer, main: list[Comparison]) -> dict[str, bool]:
     lifts = sign * np.array([main[index].lift or 0.0 for index in judged])
     leaders = np.argsort(-lifts)[:_LEADERS]
     z = -NormalDist().inv_cdf(main[0].pooled_alpha(main[0].alpha / (len(main) - 1)))
-    margins = z * np.sqrt(_variances(comparer, [main[index] for index in judged], leaders.tolist()))
+    errors = np.sqrt(_variances(comparer, [main[index] for index in judged], leaders.tolist()))
+    of_costs = np.array([main[index].known_error for index in judged])
+    margins = z * (errors + of_costs[:, None] + of_costs[leaders])
     bias = max(sum(comparison.bias) for comparison in main)
     is_beaten[judged] |= (lifts[leaders] - lifts[:, None] > margins + 2 * bias + 1e-12).any(axis=1)
     return {comparison.name: not beaten for comparison, beaten in zip(main, is_beaten.tolist(), strict=True)}

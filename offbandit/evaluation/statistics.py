@@ -47,6 +47,7 @@ class SufficientStatistics:
     exact: bool = False  # the log shows these very rewards
     rowwise: Moments | None = None  # of (C, sample weight, reward) by row, where observations are not plain rows
     exposure: Moments | None = None  # to hidden confounding, where propensities are estimated; see `_exposure`
+    joint: Moments | None = None  # of a net: value × reward beside the cost; see `Summariser.with_cost`
 
     def __add__(self, other: "SufficientStatistics") -> "SufficientStatistics":
         return SufficientStatistics(
@@ -59,6 +60,7 @@ class SufficientStatistics:
             self.exact,
             self.rowwise + other.rowwise if self.rowwise and other.rowwise else None,
             self.exposure + other.exposure if self.exposure and other.exposure else None,
+            self.joint + other.joint if self.joint and other.joint else None,
         )
 
     def segment(self, number: int | None) -> "SufficientStatistics":
@@ -74,6 +76,7 @@ class SufficientStatistics:
             self.exact,
             self.rowwise and self.rowwise.group(number),
             self.exposure and self.exposure.group(number),
+            self.joint and self.joint.group(number),
         )
 
     def repeated(self, times: float) -> "SufficientStatistics":
@@ -215,6 +218,12 @@ class Grouping:
             levels = level(np.where(columns[1] == 0, -columns[2], columns[1]))
         return Moments.of(columns, level(columns[0]) * LEVELS + levels, segment)
 
+    def covariances(self, columns: list[Floats]) -> Moments:
+        """Of these columns and the size, with no bins."""
+        columns = [self.by_observation(column) for column in (*columns, np.ones(self.rows))]
+        segment = self.segment if self.observation is None else self.observation_segment
+        return Moments.of(columns, np.zeros(len(columns[0]), dtype=np.int64), segment)
+
     def row_moments(self, control: Floats, reward: Floats, levels: Ints) -> Moments:
         """Of (C, sample weight, reward), with each row counted by its sample weight."""
         size = np.ones(self.rows) if self.sample_weight is None else self.sample_weight
@@ -257,6 +266,14 @@ class Summariser:
             plain, with_model, sums, peaks, weights.bounds, unseen, weights.exact, rowwise, exposure
         )
 
+    def with_cost(
+        self, weights: ImportanceWeights, modelled: ModelScores | None, cost: "Summariser", spent: ImportanceWeights
+    ) -> Moments:
+        """The moments of (C, Y, partner) of this metric, its Y with the model, the same three of the cost, and M."""
+        own = self._columns(weights, weights.score(self.scorer.observed))
+        theirs = cost._columns(spent, spent.score(cost.scorer.observed))
+        return self.grouping.covariances([*own, own[1] if modelled is None else modelled.score, *theirs])
+
     def _exposure(self, weights: ImportanceWeights, modelled: ModelScores) -> Moments | None:
         """What stats/sensitivity.py needs: the predicted rates of clicks, or the residuals, counted by |w| (1 − p).
 
@@ -291,8 +308,11 @@ class Summariser:
         return self._moments(weights, scores, levels), grouping.largest(weights.weight)
 
     def _moments(self, weights: ImportanceWeights, scores: Floats, levels: Ints) -> Moments:
+        return self.grouping.moments(*self._columns(weights, scores), levels)
+
+    def _columns(self, weights: ImportanceWeights, scores: Floats) -> tuple[Floats, Floats, Floats]:
         partner = weights.operands[0].weight - 1 if weights.operands else self.scorer.reward
-        return self.grouping.moments(weights.weight - weights.expected, scores, partner, levels)
+        return weights.weight - weights.expected, scores, partner
 
     @cached_property
     def _logged(self) -> Moments:

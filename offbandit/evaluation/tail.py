@@ -34,7 +34,7 @@ class Tail:
 
     @classmethod
     def of(cls, log: Log, scale: RewardScale) -> "Tail":
-        outcome, counts = scale.outcome, log.profile.counts
+        outcome, counts = scale.weighted, log.profile.counts
         counts = counts if log.design.has_logging_policy else np.full(len(counts), counts.sum())
         means = scale.scaled(log.profile.totals[outcome.name] / np.where(counts > 0, counts, 1))
         between = np.average((means - scale.scaled(outcome.mean)) ** 2, weights=counts)
@@ -45,7 +45,7 @@ class Tail:
 
     def carries_variance(self, batch: Batch) -> Bools:
         """For each row; with full information, for each row and action."""
-        observed = self.design.observed(batch, self.scale.outcome.name)
+        observed = self.design.observed(batch, self.scale.weighted.name)
         distance = self.scale.scaled(observed) - self.design.by_row(batch, self.means)
         return np.asarray((distance > _ABOVE * self.spread) | (distance < -_BELOW * self.spread))
 

@@ -85,6 +85,11 @@ def _general(log: Log, comparisons: list[Comparison], on_reward: list[Comparison
         if any(not c.scale.outcome.bounded for c in comparisons):
             message = f"{method.name} needs the reward's range, and takes the one seen. Declare `reward_range`."
             yield Notice("assumed_range", message)
+        elif log.costs and log.costs.columns:
+            message = (
+                f"{method.name} needs the range of {listing(map(repr, log.costs.columns))}, and takes the one seen."
+            )
+            yield Notice("assumed_range", message)
         if method.name != "anytime" and (found := names(on_reward, lambda c: not c.policy.weights.known)):
             yield Notice(
                 "unknown_weights",

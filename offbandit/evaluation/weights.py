@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -13,7 +13,12 @@ from offbandit.errors import InputError
 from offbandit.logs.batch import Batch
 from offbandit.logs.design import Design
 from offbandit.policies.base import Logged, Policy
-from offbandit.policies.distributions import ActionDistribution, Stochastic, positive_difference
+from offbandit.policies.distributions import (
+    ActionDistribution,
+    LoggedActionProbability,
+    Stochastic,
+    positive_difference,
+)
 from offbandit.policies.logging import LoggingPolicy
 from offbandit.stats.weight_bounds import WeightBounds
 
@@ -75,6 +80,37 @@ class FullInformationWeights(ImportanceWeights):
             return self.operands[0].score(observed) - self.operands[1].score(observed)
         assert self.distribution is not None
         return self.distribution.average(observed)
+
+    @classmethod
+    def of(cls, distribution: ActionDistribution, batch: Batch) -> Self:
+        known = np.broadcast_to(distribution.average(np.ones((1, len(batch.actions)))), len(batch)).round(9)
+        return cls(known, 1.0, _EXACTLY_ONE, distribution, unsupported=1 - known)
+
+    def minus(self, other: ImportanceWeights) -> "FullInformationWeights":
+        weight, bounds = self.weight - other.weight, self.bounds.minus(other.bounds)
+        return FullInformationWeights(weight, 0.0, bounds, operands=(self, other))
+
+
+@dataclass(frozen=True, eq=False)
+class CostWeights(FullInformationWeights):
+    """Every action's cost is known, though the log shows the reward of one. So the score is Σ π(a) c(a)."""
+
+    costs: Floats = field(default_factory=lambda: np.zeros((1, 1)))  # (n, K) or (1, K)
+
+    def score(self, observed: Floats) -> Floats:
+        return np.zeros(len(observed)) + super().score(self.costs)
+
+
+def for_costs(weights: ImportanceWeights, costs: Floats, batch: Batch) -> ImportanceWeights | None:
+    """What takes the place of these weights for the actions' costs. None for a gain or a loss, which is not needed."""
+    distribution = weights.target or weights.distribution
+    if isinstance(weights, LoggingWeights) or isinstance(distribution, LoggedActionProbability):
+        return weights
+    if weights.operands:
+        first, second = (for_costs(operand, costs, batch) for operand in weights.operands)
+        assert isinstance(first, CostWeights) and second is not None
+        return first.minus(second)
+    return None if distribution is None else replace(CostWeights.of(distribution, batch), costs=costs)
 
 
 class Weighting:
@@ -187,14 +223,11 @@ class FullInformationWeighting(Weighting):
     """The same for a log that shows every action's reward."""
 
     def of_policy(self, policy: Policy) -> ImportanceWeights:
-        batch = self.batch
-        distribution = self.chosen(policy)
-        known = np.broadcast_to(distribution.average(np.ones((1, len(batch.actions)))), len(batch)).round(9)
-        return FullInformationWeights(known, 1.0, _EXACTLY_ONE, distribution, unsupported=1 - known)
+        return FullInformationWeights.of(self.chosen(policy), self.batch)
 
     def of_difference(self, first: ImportanceWeights, second: ImportanceWeights) -> dict[str, ImportanceWeights]:
-        weight, bounds = first.weight - second.weight, first.bounds.minus(second.bounds)
-        return {"difference": FullInformationWeights(weight, 0.0, bounds, operands=(first, second))}
+        assert isinstance(first, FullInformationWeights)
+        return {"difference": first.minus(second)}
 
 
 def weighting_for(design: Design) -> type[Weighting]:

@@ -82,6 +82,11 @@ class Batch:
             return self
         return replace(self, reward=self.metrics[self.pricing.gross], rewards=self.tables.get(self.pricing.gross))
 
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The metrics that the net is made of: the gross and the cost, or none."""
+        return (self.pricing.gross, self.pricing.cost) if self.pricing else ()
+
     def labels(self, action: Ints) -> pl.Series:
         """The label of an action for each row."""
         if isinstance(self.actions, Positions):

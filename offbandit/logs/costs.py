@@ -5,7 +5,7 @@ is the total v r + c. Both v and c are known before the action, for every action
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,7 +21,7 @@ from offbandit.logs.roles import LARGEST_NUMBER, Roles, unique
 WORTH, VALUES, COSTS = "\0value × reward", "\0values", "\0costs"
 
 _PREFIXED = "columns:"
-_ENTRY = re.compile(r"\s*([^=]+?)\s*=([^=,]*)(?:,|$)")
+_ENTRY = re.compile(r"\s*(.+?)\s*=([^=,]*)(?:,|$)")
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Costs:
     @classmethod
     def of(cls, roles: Roles, columns: Sequence[str]) -> "Costs":
         """From resolved roles."""
-        value, spec = 1.0 if roles.reward_value is None else roles.reward_value, roles.action_cost or ()
-        if not (isinstance(spec, str) and spec.startswith(_PREFIXED)):
-            return cls(value, _fixed(_entries(spec) if isinstance(spec, str) else spec))
+        value, spec = 1.0 if roles.reward_value is None else roles.reward_value, roles.action_cost
+        if spec is None or not spec.startswith(_PREFIXED):
+            return cls(value, {} if spec is None else _fixed(spec))
         late = roles.after_action(columns) | {value}
         known = [column for column in columns if column not in late]
         return cls(value, by_row=prefixed_columns(spec.removeprefix(_PREFIXED), known, f"`action_cost={spec!r}`"))
@@ -125,24 +125,20 @@ def _free_name(name: str, other: str, columns: Sequence[str]) -> str:
     return name
 
 
-def _entries(spec: str) -> list[tuple[str, str]]:
+def _fixed(spec: str) -> dict[str, float]:
     if _ENTRY.sub("", spec).strip() or not spec.strip():
         raise InputError(
             f"Cannot read `action_cost={spec!r}`. Write each action with its cost, as in mail=0.15,call=2; or "
             "columns:PREFIX, for a column with each action's cost."
         )
-    return _ENTRY.findall(spec)
-
-
-def _fixed(entries: Iterable[tuple[object, object]]) -> dict[str, float]:
     costs: dict[str, float] = {}
-    for label, given in entries:
-        cost = float(numbers(pl.Series([str(given)]))[0])
+    for label, given in _ENTRY.findall(spec):
+        cost = float(numbers(pl.Series([given]))[0])
         if not abs(cost) <= LARGEST_NUMBER:
             raise InputError(f"`action_cost` gives {label!r} the cost {given!r}. Give a finite number, such as 0.15.")
-        if str(label) in costs:
+        if label in costs:
             raise InputError(f"`action_cost` names {label!r} twice. Keep one.")
-        costs[str(label)] = cost
+        costs[label] = cost
     return costs
 
 

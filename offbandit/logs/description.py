@@ -7,6 +7,7 @@ import numpy as np
 from offbandit.errors import without_secrets
 from offbandit.findings import Record
 from offbandit.logs.actions import Cells, Positions
+from offbandit.logs.costs import Pricing
 from offbandit.logs.log import Log
 
 
@@ -20,6 +21,7 @@ def describe(log: Log) -> Record:
         "metrics": {
             name: "min" if outcome.lower_is_better else "max" for name, outcome in log.profile.outcomes.items()
         },
+        **({"net": _net(log.pricing)} if log.pricing else {}),
         "per": "page" if roles.click_model else "slot" if roles.position else "row",
         "click_model": roles.click_model,
         "unit": log.unit,
@@ -30,6 +32,11 @@ def describe(log: Log) -> Record:
         "lipschitz": roles.lipschitz,
         **log.source.facts,
     }
+
+
+def _net(pricing: Pricing) -> Record:
+    """What the net is made of."""
+    return {"gross": pricing.gross, "value": pricing.costs.value, "cost": pricing.cost, "sign": pricing.sign}
 
 
 def _short(value: object) -> object:

@@ -323,15 +323,13 @@ def _normalised(role: str, value: Any) -> Any:
     return _plain(_as_tuple(value) if role in _LISTS else value)
 
 
-def _labelled_costs(value: Any) -> Any:
-    """Text as it is, and a dict as pairs, which can be hashed and stored."""
+def _labelled_costs(value: Any) -> str | None:
+    """A dict becomes the text that says the same, which can be hashed, stored and shown."""
     if value is None or isinstance(value, str):
         return value
-    pairs = value.items() if isinstance(value, Mapping) or hasattr(value, "iloc") else value
-    try:
-        return tuple((str(label), _plain(cost)) for label, cost in pairs)
-    except (TypeError, ValueError):
-        raise InputError("`action_cost` takes a dict from actions to their costs, or text such as 'A=0.15'.") from None
+    if not isinstance(value, Mapping):
+        raise InputError("`action_cost` takes a dict from actions to their costs, or text such as 'A=0.15,B=1'.")
+    return ",".join(f"{label}={cost}" for label, cost in value.items()) or None
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:

@@ -30,10 +30,6 @@ def _number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < 1e300
 
 
-def _labelled_number(value: Any) -> bool:
-    return isinstance(value, list) and len(value) == 2 and _text(value[0]) and (_number(value[1]) or _text(value[1]))
-
-
 def _list_of(valid: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, list) and all(map(valid, value))
 
@@ -46,7 +42,7 @@ _VALID: dict[Takes, Callable[[Any], bool]] = {
     Takes.LABELS: _list_of(lambda label: isinstance(label, str | int | float)),
     Takes.NUMBER: _number,
     Takes.AMOUNT: lambda value: _text(value) or _number(value),
-    Takes.COSTS: lambda value: _text(value) or _list_of(_labelled_number)(value),
+    Takes.COSTS: _text,
     Takes.COUNT: lambda value: type(value) is int,
     Takes.RANGE: _list_of(_number),
     # Reading a stored role must neither run code nor reach another machine.

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from offbandit.arrays import Bools, Floats, Hashes, Ints
 from offbandit.online.algorithm import Round
 from offbandit.online.compiled import step
@@ -48,6 +50,7 @@ class LoggedRows(NamedTuple):
     group: Ints  # the random group of each row, from which the variance is estimated
     predicted: Floats  # (rows, actions) under `dr`, else empty
     actions: int
+    parts: Floats = np.empty((0, 0, 0))  # (2, rows, actions): each action's gross and cost, where the reward is a net
 
 
 class Totals(NamedTuple):
@@ -58,6 +61,7 @@ class Totals(NamedTuple):
     weights: Floats  # (stages, groups): the number of rounds, or the total weight of the rows scored
     cursor: Ints  # the rounds played, the stage, and the arm that waits for a matching row or −1
     probability: Floats  # the probability of that arm
+    parts: Floats  # the sums of `LoggedRows.parts`, in their own units
 
 
 @step
@@ -143,6 +147,8 @@ def replay_loop(
                     score, weight = _scored(rows, row, action) if modelled else (rows.reward[row], 1.0)
                     totals.scores[stage, rows.group[row]] += score
                     totals.weights[stage, rows.group[row]] += weight
+                    for part in range(len(rows.parts)):
+                        totals.parts[part] += weight * rows.parts[part, row, action]
             if run.full_information or accepted:
                 shown, p = (rows.action[row], rows.propensity[row]) if run.full_information else (arm, probability)
                 update(run.state, now, shown, p, rows.reward[row])

@@ -4,7 +4,7 @@ from statistics import median
 
 from offbandit.errors import listing, rounded_percent
 from offbandit.findings import Findings, Record
-from offbandit.reports.wording import decimals, number, percent, span
+from offbandit.reports.wording import decimals, net_formula, number, percent, span
 from offbandit.spelling import spelled
 
 SHOWN_CONSTANTS, SHOWN_POLICIES = 10, 20
@@ -75,7 +75,7 @@ def verdicts(findings: Findings) -> list[str]:
     verdict = _verdict(lead, findings, len(rivals))
     if click_model := findings.facts.get("click_model"):
         verdict = f"{verdict.removesuffix('.')}, under the {click_model} click model."
-    sentences = [verdict, *_caveat(lead, findings)]
+    sentences = [verdict, *_caveat(lead, findings), *_parts_of_net(lead, findings)]
     if others := [record["policy"] for record in rivals[1:] if record["verdict"] == "better"]:
         sentences.append(f"Also better: {listing(others, 4)}.")
     return [*_gate_outcome(findings), *sentences, *_shortlist(findings), *_harms(findings, lead)]
@@ -181,6 +181,16 @@ def _main_record(findings: Findings, policy: str) -> Record:
     return next(record for record in main_records(findings) if record["policy"] == policy)
 
 
+def _parts_of_net(record: Record, findings: Findings) -> list[str]:
+    """How much of a net lift is due to the outcome, and how much to the actions' cost."""
+    if not (net := findings.facts.get("net")) or outcome(record) == "no verdict" or record["lift"] is None:
+        return []
+    own = (each for each in findings.results if all(each[key] == record[key] for key in ("policy", "estimator")))
+    of_cost = net["sign"] * next(each["lift"] for each in own if block_of(each) == (None, net["cost"]))
+    gross, cost = (number(part, deciding_interval(record)[0], True) for part in (record["lift"] - of_cost, of_cost))
+    return [f"Its lift is made of {gross} from {net['gross']} and {cost} from {net['cost']}."] if of_cost else []
+
+
 def _caveat(record: Record, findings: Findings) -> list[str]:
     """In one sentence, what would have to be true for the outcome to be wrong."""
     is_assumed = outcome(record).startswith("likely") or findings.facts["interval"] == "pooled"
@@ -231,6 +241,8 @@ def _gate_outcome(findings: Findings) -> list[str]:
 def _harms(findings: Findings, lead: Record) -> list[str]:
     """Where the leading policy's outcome on another metric or in a segment points another way than its main one."""
     own = [record for record in by_first_estimator(findings.results) if record["policy"] == lead["policy"]]
+    if net := findings.facts.get("net"):  # the net has already weighed its parts against each other
+        own = [record for record in own if record["metric"] not in (net["gross"], net["cost"])]
     sentences = []
     for result in ("worse", "likely worse", "better", "likely better"):
         parts = [
@@ -287,7 +299,9 @@ def lift_rows(records: list[Record], baseline: str, keys: list[str]) -> list[dic
 
 def direction(findings: Findings, metric: str) -> str:
     """Which way a metric is better, in words."""
-    return f"{'lower' if findings.facts['metrics'][metric] == 'min' else 'higher'} is better"
+    better = f"{'lower' if findings.facts['metrics'][metric] == 'min' else 'higher'} is better"
+    is_net = findings.facts.get("net") and metric == next(iter(findings.facts["metrics"]))
+    return f"{net_formula(findings.facts['net'])}, {better}" if is_net else better
 
 
 def lift_axis(records: list[Record]) -> tuple[float, float]:

@@ -54,6 +54,16 @@ def replay_note(findings: Findings) -> str:
     return text
 
 
+def parts_of_net(findings: Findings, record: Record) -> dict[str, str]:
+    """A record's gross and cost as cells by heading; none unless the reward is a net."""
+    net = findings.facts.get("net")
+    return (
+        {f">{net[part]}": f"{record[part]:.4g}" if record[part] is not None else "–" for part in ("gross", "cost")}
+        if net
+        else {}
+    )
+
+
 def _earned(record: Record, findings: Findings) -> str:
     places, metric = decimals((record["low"], record["high"])), next(iter(findings.facts["metrics"]))
     per = "slot" if findings.facts["per"] == "slot" else "round"

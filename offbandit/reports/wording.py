@@ -55,3 +55,9 @@ def action_count(facts: Record) -> str:
     if facts.get("large_catalogue"):
         return f"up to {counted(facts['actions'], 'candidate')} in a row"
     return counted(facts["actions"], "action")
+
+
+def net_formula(net: Record) -> str:
+    """What a net is made of, as in "40 × buy − cost"."""
+    value = net["value"] if isinstance(net["value"], str) else f"{net['value']:g}"
+    return f"{'' if net['value'] == 1 else f'{value} × '}{net['gross']} {'+' if net['sign'] > 0 else '−'} {net['cost']}"

@@ -48,7 +48,7 @@ class ModelFit(NamedTuple):
         return min(self.error, 1.0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RewardModel:
     """A fitted model of one metric."""
 

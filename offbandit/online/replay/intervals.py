@@ -39,6 +39,7 @@ class Trace(NamedTuple):
     weights: Floats
     rounds: int = 0  # how many it played
     rows: int = 0  # how many rows of the log had gone by when it ended
+    parts: Floats = np.zeros(0)  # the total gross and cost, in their own units, where the reward is a net
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class ReplayEstimate:
     pseudo_variance: Floats  # (stages,): the variance that one pseudo-observation, half at 0 and half at 1, adds
     pseudo_shift: Floats  # (stages,): how far it moves the value
     groups: int  # the number of groups that hold any rows
+    parts: Floats  # the mean gross and cost over all stages; see `Trace`
 
     @classmethod
     def of(
@@ -79,6 +81,7 @@ class ReplayEstimate:
             pseudo_variance,
             pseudo_shift,
             int(occupied),
+            np.mean([run.parts / max(run.weights.sum(), 1e-300) for run in runs], axis=0),
         )
 
     def __sub__(self, other: "ReplayEstimate") -> "ReplayEstimate":
@@ -91,6 +94,7 @@ class ReplayEstimate:
             self.pseudo_variance + other.pseudo_variance,
             self.pseudo_shift - other.pseudo_shift,
             min(self.groups, other.groups),
+            self.parts - other.parts,
         )
 
     def interval(self, tail: float) -> tuple[Floats, Floats]:

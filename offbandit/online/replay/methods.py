@@ -51,6 +51,7 @@ class ModelSimulator:
     contexts: dict[Representation, Any]
     rewards: RewardDistribution
     logged_reward: Floats  # (n,), scaled to [0, 1]
+    parts: Floats  # (2, n, K): the model's gross and the cost, or empty; see `parts_of`
     horizon: int
     seed: int
 
@@ -69,7 +70,12 @@ class ModelSimulator:
         residuals = reward - Deterministic(batch.action).average(means)
         rewards = RewardDistribution(means, BERNOULLI if np.isin(reward, (0, 1)).all() else residuals)
         contexts = {each: each(batch) for each in {algorithm.representation for algorithm in algorithms.values()}}
-        return cls(replace(batch, rewards=means), algorithms, contexts, rewards, reward, horizon, seed)
+        parts = np.empty((0, *means.shape))
+        if model.costs:
+            parts = np.array(
+                np.broadcast_arrays(model.priced(None).table(batch), model.costs.table(batch.frame, batch.actions))
+            )
+        return cls(replace(batch, rewards=means), algorithms, contexts, rewards, reward, parts, horizon, seed)
 
     def traces(self, runs: Sequence[tuple[str, int]], watch: Watch) -> list[tuple[Trace, Trace]]:
         """For each algorithm's name and run number: what its choices earned by the model, and by the logged rewards."""
@@ -79,7 +85,7 @@ class ModelSimulator:
         batch, rng, group = self.batch, np.random.default_rng([self.seed, number]), groups(self.batch)
         run = Run(algorithm, self.horizon, generator(self.seed, number, "algorithm"))
         probabilities = None if batch.sample_weight is None else batch.sample_weight / batch.sample_weight.sum()
-        predicted, checked = new_totals(self.horizon), new_totals(self.horizon)
+        predicted, checked = new_totals(self.horizon, len(self.parts)), new_totals(self.horizon)
         reward_rng = generator(self.seed, number, "nature")
         for first in range(0, self.horizon, CHUNK_ROUNDS):
             rows = rng.choice(len(batch), min(CHUNK_ROUNDS, self.horizon - first), p=probabilities)
@@ -88,9 +94,11 @@ class ModelSimulator:
             weight, q = (trajectory.action == batch.action[rows]) / batch.propensity[rows], trajectory.mean
             row_groups = group[rows]
             add_rounds(predicted, first, row_groups, q)
+            predicted.parts[:] += self.parts[:, rows, trajectory.action].sum(axis=1)
             add_rounds(checked, first, row_groups, doubly_robust(weight, self.logged_reward[rows], q, q))
             watch.advance(len(rows))
-        return Trace(predicted.scores, predicted.weights), Trace(checked.scores, checked.weights)
+        by_model, by_log = (Trace(each.scores, each.weights, parts=predicted.parts) for each in (predicted, checked))
+        return by_model, by_log
 
 
 @dataclass(frozen=True)

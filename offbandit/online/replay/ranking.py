@@ -15,6 +15,7 @@ from offbandit.online.runs import stage_ends
 
 LOGGED, BEST_FIXED = "logged", "best fixed"
 _FIELDS = ("value", "low", "high", "lift", "lift_low", "lift_high", "verdict", "contender", "tuning", "policy")
+_PARTS = ("gross", "cost")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class AlgorithmRanking:
     bias: dict[str, float]
     decisive: bool  # nothing stands in the way of a verdict
     measured: bool  # the log passed its checks, so intervals are shown
+    is_net: bool = False  # records then give the gross and the cost too
 
     @property
     def deployable(self) -> list[str]:
@@ -64,7 +66,7 @@ class AlgorithmRanking:
         for name in ranked:
             record = self._blank(name, "full information" if self.algorithms[name].full_information else "algorithm")
             if name in self.replayed.estimates:
-                record |= self._curve(name)[-1] | self._lift(name)
+                record |= self._curve(name)[-1] | self._lift(name) | _parts(self.replayed.estimates[name])
                 record |= {"contender": name in contenders if self.decisive and name in self.deployable else None}
                 record |= {"tuning": self.algorithms[name].tuning(self.replayed.horizon)}
             records.append(record)
@@ -85,7 +87,7 @@ class AlgorithmRanking:
 
     def _blank(self, name: str, role: str) -> Record:
         head = {"algorithm": name, "role": role, "method": self.method, "rounds": self.replayed.horizon}
-        return head | dict.fromkeys(_FIELDS)
+        return head | dict.fromkeys(_FIELDS + _PARTS * self.is_net)
 
     def _values(self, name: str) -> Floats:
         return self.replayed.claimed[name] if self.replayed.claimed else self.replayed.estimates[name].value
@@ -98,7 +100,7 @@ class AlgorithmRanking:
 
     def _fixed(self, estimate: ReplayEstimate, measured: bool) -> Record:
         low, high = estimate.interval((1 - self.confidence) / 2)
-        return self._point(estimate.value[0], low[0], high[0], measured)
+        return self._point(estimate.value[0], low[0], high[0], measured) | _parts(estimate)
 
     def _point(self, value: float, low: float, high: float, measured: bool) -> Record:
         ends = (float(np.clip(end, min(value, 0), max(value, 1))) for end in (low, high))
@@ -117,3 +119,7 @@ class AlgorithmRanking:
         least, most = sorted((step * low, step * high))
         verdict = "better" if low > 0 else "worse" if high < 0 else "inconclusive"
         return lift | {"lift_low": least, "lift_high": most, "verdict": verdict}
+
+
+def _parts(estimate: ReplayEstimate) -> Record:
+    return dict(zip(_PARTS, estimate.parts.tolist(), strict=False))

@@ -23,6 +23,7 @@ import numpy as np
 from offbandit.arrays import Bools, Floats, Hashes, Ints, total_by
 from offbandit.engine import Watch, prefetched
 from offbandit.logs.batch import Batch
+from offbandit.logs.design import Design
 from offbandit.logs.log import Log
 from offbandit.online.algorithm import Algorithm
 from offbandit.online.compiled import compiled, contiguous
@@ -133,14 +134,28 @@ class FullInformationBatch(PreparedBatch):
         rows = order[used]
         trajectory = run.play(self.batch, self.contexts[run.algorithm.representation], self.rewards, rows, run.rng)
         add_rounds(totals, first, self.rows.group[rows], trajectory.reward)
+        totals.parts[:] += self.rows.parts[:, rows, trajectory.action].sum(axis=1)
         return int(used.max(initial=-1)) + 1
 
 
-def new_totals(horizon: int) -> Totals:
+def new_totals(horizon: int, parts: int = 0) -> Totals:
     """The totals of a run that has played no rounds."""
     edges = stage_ends(horizon, STAGES)
     scores, weights = np.zeros((2, len(edges), GROUPS))
-    return Totals(edges, scores, weights, np.array([0, 0, -1]), np.zeros(1))
+    return Totals(edges, scores, weights, np.array([0, 0, -1]), np.zeros(1), np.zeros(parts))
+
+
+def parts_of(batch: Batch, design: Design, model: RewardModel | None) -> Floats:
+    """(2, n, K): what a round counts in the gross and in the cost, for each action. Empty if the reward is no net.
+
+    With a model the gross is doubly robust. Without one it is the reward shown, since only matching rows become rounds.
+    """
+    shape, pricing = (len(batch), len(batch.actions)), batch.pricing
+    if pricing is None:
+        return np.empty((0, *shape))
+    gross = design.observed(batch, pricing.gross)
+    gross = design.score_matrix(batch, gross, model.priced(None).table(batch)) if model else gross.reshape(shape[0], -1)
+    return np.array([np.broadcast_to(each, shape) for each in (gross, pricing.costs.table(batch.frame, batch.actions))])
 
 
 def add_rounds(totals: Totals, first: int, group: Ints, scores: Floats) -> None:
@@ -169,7 +184,7 @@ class RejectionSampler:
         tables = [{name: self._started(algorithm, n) for name, algorithm in self.algorithms.items()} for n in numbers]
         representations = list({algorithm.representation: None for algorithm in self.algorithms.values()})
         widest = max(representations, key=lambda each: each.width)
-        batches = self.stream.batches(widest, wide=self.model is not None)
+        batches = self.stream.batches(widest, wide=bool(self.model or self.stream.log.costs))
         prepared_batches = (self._prepare(batch, representations) for batch in batches)
         ends, start = dict[Run, int](), 0
         # A single run leaves a core free to prepare the next batch.
@@ -185,19 +200,24 @@ class RejectionSampler:
             if all(run.rounds == self.horizon for table in tables for run, _ in table.values()):
                 break
         return [
-            {name: Trace(own.scores, own.weights, run.rounds, ends.get(run, 0)) for name, (run, own) in table.items()}
+            {
+                name: Trace(own.scores, own.weights, run.rounds, ends.get(run, 0), own.parts)
+                for name, (run, own) in table.items()
+            }
             for table in tables
         ]
 
     def _started(self, algorithm: Algorithm, number: int) -> tuple[Run, Totals]:
-        return Run(algorithm, self.horizon, generator(self.seed, number, "algorithm")), new_totals(self.horizon)
+        totals = new_totals(self.horizon, len(self.stream.log.own_metrics) - 1)
+        return Run(algorithm, self.horizon, generator(self.seed, number, "algorithm")), totals
 
     def _prepare(self, batch: Batch, representations: list[Representation]) -> PreparedBatch:
         log, weight = self.stream.log, contiguous(batch.row_weight)
         utility, propensity = log.reward.utility, batch.propensity / weight
         predicted = np.empty((0, 0)) if self.model is None else contiguous(utility(self.model.table(batch)))
         action, reward = contiguous(batch.action, np.int64), utility(batch.reward)
-        rows = LoggedRows(action, reward, propensity, weight, groups(batch), predicted, len(batch.actions))
+        parts = parts_of(batch, log.design, self.model)
+        rows = LoggedRows(action, reward, propensity, weight, groups(batch), predicted, len(batch.actions), parts)
         contexts, survival = {each: each(batch) for each in representations}, self.acceptance / propensity
         if log.design.has_logging_policy:
             return BanditBatch(batch, contexts, rows, survival)

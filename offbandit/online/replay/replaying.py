@@ -95,6 +95,7 @@ def replay(log: Log, settings: ReplaySettings) -> Findings:
         bias={name: _smoothing_bias(each, problem) + (replayed.lost or 0.0) for name, each in algorithms.items()},
         decisive=not obstacles,
         measured=not (mismatch or unsupported),
+        is_net=log.costs is not None,
     )
     contenders = ranking.contenders()
     facts = describe(log) | {
@@ -164,7 +165,13 @@ def _columns(log: Log, method: ReplayMethod, readers: list[Representation]) -> t
     modelled = model_columns(log) if method.name != "exact" else ()
     context = log.roles.covariates if modelled else ()
     return unique([*modelled, *columns]), unique(
-        [*log.where_columns, *context, *inputs, *log.catalogue.listed_features]
+        [
+            *log.where_columns,
+            *context,
+            *inputs,
+            *log.catalogue.listed_features,
+            *(log.costs.columns if log.costs else ()),
+        ]
     )
 
 

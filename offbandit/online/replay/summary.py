@@ -34,8 +34,8 @@ class LogSummary:
     """Totals over some rows, with rewards r scaled to [0, 1]. Summaries of consecutive batches add up."""
 
     rows: int
-    logged: Floats  # (2, groups): Σ r and Σ 1, by sample weight
-    fixed: Floats  # (2, groups, constants + policies): Σ w r and Σ w, for each policy's importance weights w
+    logged: Floats  # (2, groups): Σ r and Σ 1, by sample weight. For a net, then the same of the gross and the cost
+    fixed: Floats  # (2, groups, constants + policies): Σ w r and Σ w, for each policy's importance weights w. Likewise
     min_propensity: float  # the least probability of any action on offer, as far as the log shows it
     repeats: float  # Σ 1[the action is the previous row's] / p
     rises: int  # rows whose reward is above the previous row's
@@ -75,14 +75,16 @@ class LogSummariser(ABC):
         group, reward, weight = groups(batch), self.outcome.utility(batch.reward), batch.sample_weight
         inverse = (1.0 if weight is None else weight) / batch.propensity
         earned = reward if weight is None else reward * weight
+        terms = earned, weight, *(batch.metrics[name] * batch.row_weight for name in batch.parts)
+        shown = self.outcome.utility(batch.unpriced.reward) if batch.parts else reward  # which a log could be sorted by
         return LogSummary(
             rows=len(batch),
-            logged=np.array([total_by(group, earned, GROUPS), total_by(group, weight, GROUPS)]),
+            logged=np.array([total_by(group, term, GROUPS) for term in terms]),
             fixed=self.fixed_totals(batch, group, reward, inverse),
             min_propensity=self.min_propensity(batch),
             repeats=float(inverse[1:] @ (batch.action[1:] == batch.action[:-1])),
-            rises=int(np.count_nonzero(reward[1:] > reward[:-1])),
-            falls=int(np.count_nonzero(reward[1:] < reward[:-1])),
+            rises=int(np.count_nonzero(shown[1:] > shown[:-1])),
+            falls=int(np.count_nonzero(shown[1:] < shown[:-1])),
         )
 
     @abstractmethod
@@ -105,7 +107,7 @@ class BanditSummariser(LogSummariser):
     def fixed_totals(self, batch: Batch, group: Ints, reward: Floats, inverse: Floats) -> Floats:
         actions, advice = len(batch.actions), self.policies(batch)
         inverse = inverse if self.factors is None else inverse * self.factors(batch)
-        terms = inverse * reward, inverse
+        terms = inverse * reward, inverse, *(inverse * batch.metrics[name] for name in batch.parts)
         if batch.available is None:
             cell = group * actions + batch.action
             constants = [total_by(cell, term, GROUPS * actions).reshape(GROUPS, -1) for term in terms]
@@ -134,9 +136,12 @@ class FullInformationSummariser(LogSummariser):
 
     def fixed_totals(self, batch: Batch, group: Ints, reward: Floats, inverse: Floats) -> Floats:
         assert batch.rewards is not None
-        rewards = self.outcome.utility(batch.rewards)
-        earned = np.hstack([rewards, expected_values(self.policies(batch), rewards)])
-        return np.array([_by_group(group, table, inverse) for table in (earned, np.ones(earned.shape))])
+        advice, tables = (
+            self.policies(batch),
+            (self.outcome.utility(batch.rewards), *(batch.tables[name] for name in batch.parts)),
+        )
+        earned, *parts = (np.hstack([table, expected_values(advice, table)]) for table in tables)
+        return np.array([_by_group(group, table, inverse) for table in (earned, np.ones(earned.shape), *parts)])
 
     def min_propensity(self, batch: Batch) -> float:
         return 1.0
@@ -191,9 +196,14 @@ def restrict_to_replayed(
     return summary
 
 
+def _trace(totals: Floats) -> Trace:
+    """From one policy's totals in a `LogSummary`."""
+    return Trace(totals[:1], totals[1:2], parts=totals[2:].sum(axis=1))
+
+
 def logged_value(summary: LogSummary) -> ReplayEstimate:
     """The logging policy's mean reward."""
-    return ReplayEstimate.of([Trace(*summary.logged[:, None])], [], 0.0, np.array([float(summary.rows)]))
+    return ReplayEstimate.of([_trace(summary.logged)], [], 0.0, np.array([float(summary.rows)]))
 
 
 def best_fixed(summary: LogSummary, names: list[str], rate: float) -> tuple[str, ReplayEstimate] | None:
@@ -202,10 +212,10 @@ def best_fixed(summary: LogSummary, names: list[str], rate: float) -> tuple[str,
     `names` lists the policies of `summary.fixed`. `rate` is the least share of the rows on which a policy can agree
     with the log, from which the number of observations behind its value is judged.
     """
-    scores, weights = summary.fixed[:, _QUARTER if TREE in names else 0 : _HALF].sum(axis=1)
+    scores, weights = summary.fixed[:, _QUARTER if TREE in names else 0 : _HALF].sum(axis=1)[:2]
     best = int(np.divide(scores, weights, out=np.full(len(names), -1.0), where=weights > 0).argmax())
-    held_out = summary.fixed[:, None, :, best] * (np.arange(GROUPS) >= _HALF)
+    held_out = summary.fixed[:, :, best] * (np.arange(GROUPS) >= _HALF)
     if not (weights[best] and held_out[1].any()):
         return None
     matched = max(summary.rows * max(rate, 0.5 / len(names)) / 2, 1.0)
-    return names[best], ReplayEstimate.of([Trace(*held_out)], [], 0.0, np.array([matched]))
+    return names[best], ReplayEstimate.of([_trace(held_out)], [], 0.0, np.array([matched]))

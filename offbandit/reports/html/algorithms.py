@@ -39,6 +39,7 @@ def replay_page(findings: Findings) -> Page:
             "algorithm": record["algorithm"],
             ">value": number(record["value"], places),
             ">interval": span(record["low"], record["high"], places),
+            **online.parts_of_net(findings, record),
             ">lift interval": span(record["lift_low"], record["lift_high"], places, signed=True),
             "verdict": record["verdict"] or "",
             "settings": record["tuning"] or "",

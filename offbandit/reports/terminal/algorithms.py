@@ -23,7 +23,7 @@ def render_replay(findings: Findings, width: int) -> Iterator[RenderableType]:
     )
     places = decimals(*((record["low"], record["high"]) for record in findings.results))
     curves = _sparklines(findings, "value", shared_axis=True)
-    rows = [_cells(record, places, curves) for record in findings.results]
+    rows = [_cells(record, places, curves) | online.parts_of_net(findings, record) for record in findings.results]
     styles = [VERDICT_STYLES.get(record["verdict"], "") for record in findings.results]
     yield fitted(rows, width, (">lift interval", ">lift", "learning"), {"against logged": styles})
     yield from conclusion(
