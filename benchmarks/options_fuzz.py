@@ -173,6 +173,7 @@ class Draw:
         self.features = rng.choice(
             ["age,city", "age,score,city,member", "city", "score", "day,member", "same,city", "vector,local", ""]
         )
+        self.has_labels = self.kind.design not in ("real", "pages")
         self.independent = True
         self.has_items = not self.real and self.chance(20)
 
@@ -195,6 +196,8 @@ class Draw:
             *self.maybe(10, "--allow-unseen"),
             *self.maybe(10, "--looks", 2, 365),
             *self.maybe(15, "--effect", 0.01, -0.5, 1e-9, 1e6),
+            *(curve := self.maybe(25 * self.has_labels, "--curve", "guess_", "guess_", "target_", "score", "id", "same")),
+            *self.maybe(90 * bool(curve), "--control", "A", "A", "C"),
             *self.report(),
         ]
 
@@ -368,6 +371,9 @@ class Draw:
         else:
             words += self.maybe(8, "--actions", "A,B,C", "A,B,C,D") + self.items()
             words += self.maybe(40 * self.has_items, "--action-features", "size", "*", "kind")
+        if self.has_labels:
+            words += self.maybe(20, "--action-cost", "B=0.1", "B=0.1,C=2", "A=-1", "columns:logger_")
+            words += self.maybe(15, "--reward-value", 40, 0.01, "weight", "score")
         models = ["mean", *["linear", "linear", "forest", "python:fuzzed:regressor"] * bool(self.features)]
         words += self.maybe(40, "--model", *models, *["columns:guess_"] * (not self.real))
         words += self.maybe(10, "--min-propensity", 0.01, 1e-9) + self.maybe(10, "--max-weight", 100, 1e9)

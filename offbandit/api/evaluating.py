@@ -18,7 +18,11 @@ from offbandit.api.arguments import (
 from offbandit.api.keywords import RoleKeywords
 from offbandit.errors import InputError, listing
 from offbandit.evaluation import evaluate as evaluation
+from offbandit.evaluation.control import control_of
+from offbandit.evaluation.curve import require_curve
+from offbandit.evaluation.curve.priorities import Priority, parse_priority
 from offbandit.evaluation.gates import Gate
+from offbandit.evaluation.planning import columns_read
 from offbandit.evaluation.settings import EvaluationSettings
 from offbandit.logs.columns import find_column
 from offbandit.logs.log import Log
@@ -128,7 +132,27 @@ def evaluate(
             raise InputError(
                 f"`baseline` is a policy's name ({listing(['logged', *named])}) or a spec. {error}"
             ) from None
-    return Result(evaluation.evaluate(log, named, settings, baseline_name), seed, log.source)
+    rivals = {name: each for name, each in named.items() if name != baseline_name}
+    priority = _priority(log, curve, control, rivals, settings)
+    return Result(evaluation.evaluate(log, named, settings, baseline_name, priority), seed, log.source)
+
+
+def _priority(
+    log: Log, curve: str | None, control: Any, named: dict[str, Policy], settings: EvaluationSettings
+) -> Priority | None:
+    if curve is None:
+        if control is not None:
+            raise InputError(
+                "`control` is what the gains of a `curve` are measured from. To compare with an action, "
+                "give `baseline='constant:ACTION'`."
+            )
+        return None
+    if not isinstance(curve, str):
+        raise InputError("`curve` takes the name of a column of the log, or a prefix. Add the scores to the log.")
+    ranked = (name for name in log.columns if name.lower().startswith(curve.strip().lower()))
+    log.table([*columns_read(log, named, settings), *log.roles.covariates, *ranked])  # parses text only once
+    require_curve(log)
+    return parse_priority(curve, log, control_of(log, control), list(named.values()))
 
 
 def _baseline_name(baseline: PolicyLike, policies: Policies) -> str:

@@ -6,11 +6,14 @@ interval, on the merged statistics. The rest of this file gathers the results.
 
 from dataclasses import replace
 
+from offbandit.diagnostics.propensities import taken_for_context
 from offbandit.errors import InputError
 from offbandit.evaluation.compare import Comparison
 from offbandit.evaluation.comparer import Comparer
+from offbandit.evaluation.curve import curve_of
+from offbandit.evaluation.curve.priorities import Priority
 from offbandit.evaluation.details import agreement, timeline, weight_histogram
-from offbandit.evaluation.planning import columns_read, scan_log
+from offbandit.evaluation.planning import ScanResult, columns_read, scan_log
 from offbandit.evaluation.power import advise
 from offbandit.evaluation.settings import EvaluationSettings
 from offbandit.evaluation.shortlist import contenders
@@ -27,11 +30,16 @@ MAX_CURVES = 4  # policies in the report's timeline
 
 
 def evaluate(
-    log: Log, policies: dict[str, Policy], settings: EvaluationSettings, baseline: str | None = None
+    log: Log,
+    policies: dict[str, Policy],
+    settings: EvaluationSettings,
+    baseline: str | None = None,
+    priority: Priority | None = None,
 ) -> Findings:
     """Estimate each policy's value and lift. With no policies but the baseline, every constant one is tried.
 
     `baseline` names one of the policies. By default it is the logging policy, or with full information the uniform one.
+    With a `priority`, its Qini curve is added.
     """
     constants = not policies.keys() - {baseline}
     if constants and settings.gates:
@@ -41,7 +49,7 @@ def evaluate(
     standard["uniform"] = Uniform()
     policies = {baseline: policies.get(baseline) or standard[baseline]} | (standard if constants else {}) | policies
 
-    log.table(columns_read(log, policies, settings) + log.roles.covariates)
+    log.table(columns_read(log, policies, settings) + log.roles.covariates + (priority.columns if priority else ()))
     notices = []
     for policy in policies.values():
         log, left_out = policy.without_training_rows(log)
@@ -65,7 +73,23 @@ def evaluate(
     notices = [*log.notices, *notices, *scanned.faults, *scanned.notices, *warnings_of(log, comparisons, policies)]
     facts = describe(log) | {"baseline": baseline, "listing": constants} | _method(comparer, comparisons)
     facts |= {"passed": all(gate["met"] for gate in details["gates"]) if settings.gates else None}
+    if priority:
+        details["curve"], facts["curve"] = curve = curve_of(log, priority, _after(scanned, log, settings))
+        notices += _curve_notices(curve.facts)
     return Findings("evaluate", records[0]["rows"], records, notices, facts, details)
+
+
+def _after(scanned: ScanResult, log: Log, settings: EvaluationSettings) -> EvaluationSettings:
+    """So that a further pass neither fits the scan's reward model again, nor tests the columns that it cleared."""
+    shared = scanned.scan.groups[""].models if "" in scanned.scan.groups else {}
+    fitted = {metric: model for (_, metric), model in shared.items()}
+    return replace(settings, fitted=fitted, cleared=() if scanned.faults else taken_for_context(log, settings.cleared))
+
+
+def _curve_notices(facts: Record) -> list[Notice]:
+    if facts["verdict"] != "better" and not (facts["peak"] and facts["peak"]["net_low"] > 0):
+        return []
+    return [Notice("assumes_unseen_rows", f"The curve holds only if {facts['score']} was not fitted on these rows.")]
 
 
 def _no_constants(log: Log) -> str | None:

@@ -56,8 +56,12 @@ def shows_tail(statistics: SufficientStatistics) -> bool:
     observations = float(moments.count.sum())
     played = float(moments.count @ (moments.mean[:, CONTROL] + sizes(moments) > 1e-9))
     carriers = max(float(statistics.sums["own carriers"]), float(statistics.sums["carriers"]) * played / observations)
+    return has_enough_carriers(carriers, played, float(statistics.sums.get("own carrier rows", 0)))
+
+
+def has_enough_carriers(carriers: float, played: float, rows: float) -> bool:
+    """Of `played` observations, so many carry the variance, and so many of their rows."""
     if 2 * carriers <= played:
         return carriers >= MIN_CARRIERS
     # Most observations vary, so the reward is no rare event, and each one counts. So do the rows of a unit.
-    rows = float(statistics.sums.get("own carrier rows", 0))
     return played >= MIN_CARRIERS or (played >= MIN_UNITS and rows >= MIN_CARRIERS)

@@ -25,8 +25,12 @@ def frame(records: list[Record]) -> pl.DataFrame:
 
 
 def as_json(findings: Findings) -> str:
-    """One JSON object with the facts, the warnings, the results and each further table."""
-    head = {"command": findings.command, "rows": findings.rows} | findings.facts
+    """One JSON object with the facts, the warnings, the results and each further table.
+
+    A fact that has a table's name, as `curve` does, gets "_summary" after it.
+    """
+    facts = {f"{key}_summary" if key in findings.details else key: fact for key, fact in findings.facts.items()}
+    head = {"command": findings.command, "rows": findings.rows} | facts
     body = {"warnings": [asdict(notice) for notice in findings.warnings], "results": findings.results}
     return json.dumps(plain_values(head | body | findings.details), indent=2, default=str)
 

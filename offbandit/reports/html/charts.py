@@ -84,8 +84,20 @@ def bars(rows: Sequence[Record], title: str, number_format: str = ",f") -> Any:
     return alt.layer(marks, _labels(base, WIDTH)).properties(width=WIDTH, height=_ROW_HEIGHT * len(rows))
 
 
-def lines(rows: Sequence[Record], x_title: str, y_title: str, *, ordinal: bool = False, y_format: str = ",f") -> Any:
-    """Rows of series, x and value; perhaps with low and high for a band. An ordinal x keeps the rows' order."""
+def lines(
+    rows: Sequence[Record],
+    x_title: str,
+    y_title: str,
+    *,
+    ordinal: bool = False,
+    x_format: str | None = None,
+    y_format: str = ",f",
+    mark: float | None = None,
+) -> Any:
+    """Rows of series, x and value; perhaps with low and high for a band. An ordinal x keeps the rows' order.
+
+    `mark` is an x at which to draw an upright line.
+    """
     series = list(dict.fromkeys(printable(row["series"]) for row in rows))
     least, most = _band_axis(rows)
     cut = [row | {k: min(max(row[k], least), most) for k in ("low", "high") if row.get(k) is not None} for row in rows]
@@ -93,7 +105,7 @@ def lines(rows: Sequence[Record], x_title: str, y_title: str, *, ordinal: bool =
     x = (
         alt.X("x:O", scale=alt.Scale(domain=order, type="point"), axis=alt.Axis(labelAngle=-40, labelOverlap=True))
         if ordinal
-        else alt.X("x:Q", scale=alt.Scale(nice=False, zero=False))
+        else alt.X("x:Q", scale=alt.Scale(nice=False, zero=False), axis=alt.Axis(format=x_format or alt.Undefined))
     )
     legend = alt.Legend(symbolType="stroke", symbolOpacity=1) if len(series) > 1 else None
     base = _data(cut).encode(
@@ -109,6 +121,8 @@ def lines(rows: Sequence[Record], x_title: str, y_title: str, *, ordinal: bool =
     band = base.transform_filter("isValid(datum.low)").mark_area(opacity=0.12).encode(y=up("low"), y2="high:Q")
     layers = [band] if any(row.get("low") is not None for row in rows) else []
     layers.append(base.mark_line(strokeWidth=2).encode(y=up("value"), strokeDash=dashes))
+    if mark is not None:
+        layers.append(_data([{"x": mark}]).mark_rule(color=FAINT).encode(x=x.title(printable(x_title))))
     if len({row["x"] for row in rows}) < 3:
         layers.append(base.mark_point(filled=True).encode(y=up("value")))
     return alt.layer(*layers).properties(width=WIDTH - 45, height=200)

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from offbandit.errors import counted
 from offbandit.findings import Findings, Record
-from offbandit.reports import evaluation, learning
+from offbandit.reports import curve, evaluation, learning
 from offbandit.reports.html import charts
 from offbandit.reports.html.page import Figure, Page, PageTable, Section
 from offbandit.reports.wording import action_count, decimals, number, span
@@ -20,17 +20,45 @@ def evaluate_page(findings: Findings) -> Page:
     """The verdict, the lifts, the segments, and how far to trust them."""
     facts, sentences = findings.facts, evaluation.verdicts(findings) + evaluation.next_steps(findings)
     subject = f"{facts['log']}, {counted(findings.rows, 'row')}, {action_count(facts)}"
-    return Page(subject, sentences, list(_evaluation_sections(findings)), evaluation.method_note(findings))
+    return Page(
+        subject,
+        curve.among(findings, sentences),
+        list(_evaluation_sections(findings)),
+        evaluation.method_note(findings),
+    )
 
 
 def _evaluation_sections(findings: Findings) -> Iterator[Section]:
     records = evaluation.shown(findings)
     whole = [record for record in records if record["segment"] is None]
     yield Section("Requirements", [evaluation.gate_line(gate) for gate in findings.details.get("gates", [])])
+    if curve.has_curve(findings):
+        yield Section(
+            "Gain by budget",
+            [curve.note(findings) or ""],
+            list(_curves(findings)),
+            [PageTable.of(curve.rows(findings))],
+        )
     yield Section("Lift", figures=[*_lifts(findings, whole), *_by_action(findings)], tables=[_table(findings, whole)])
     if cut := [record for record in records if record["segment"] and record["policy"] != findings.facts["baseline"]]:
         yield Section("Segments", figures=list(_segments(findings, cut)), tables=[_table(findings, cut)])
     yield Section("How far to trust it", figures=[*_weights(findings), *_agreement(findings), *_over_time(findings)])
+
+
+def _curves(findings: Findings) -> Iterator[Figure]:
+    """The net gain, and where the budget is money also the gross."""
+    for net in (True, False)[: 1 + curve.is_priced(findings)]:
+        points = curve.points(findings, net)
+        rows = [{"series": "ranked"} | {key: p[key] for key in ("x", "value", "low", "high")} for p in points]
+        rows += [{"series": "untargeted", "x": point["x"], "value": point["untargeted"]} for point in points]
+        peak = findings.facts["curve"]["peak"] if net else None
+        x_format = ",~f" if curve.is_priced(findings) else ".0%"
+        chart = charts.lines(rows, curve.axis_title(findings), "gain", x_format=x_format, mark=peak and peak["spend"])
+        caption = (
+            "Untargeted is the same budget spent on rows drawn at random."
+            + " The upright line is the peak." * bool(peak)
+        )
+        yield Figure(curve.title(findings, net), chart, caption)
 
 
 def _forest(findings: Findings, records: list[Record], keys: list[str], title: str) -> Figure:
@@ -117,7 +145,7 @@ def _over_time(findings: Findings) -> Iterator[Figure]:
 
 def learn_page(findings: Findings) -> Page:
     """The learned policy, then its evaluation on the held-out rows."""
-    facts, sentences = findings.facts, [*learning.verdicts(findings), learning.holdout(findings)]
+    facts, sentences = findings.facts, [*curve.among(findings, learning.verdicts(findings)), learning.holdout(findings)]
     sections = [Section("The policy", [learning.training(findings)], list(_figures(findings)), list(_rules(findings)))]
     notes = [learning.certificate(findings)]
     if findings.results:

@@ -8,7 +8,8 @@ from rich.text import Text
 
 from offbandit.errors import counted
 from offbandit.findings import Findings, Record
-from offbandit.reports import evaluation, learning
+from offbandit.reports import curve, evaluation, learning
+from offbandit.reports.terminal.curve import render_curve
 from offbandit.reports.terminal.drawing import VERDICT_STYLES, conclusion, fitted, grid, hint, plain, sparkline, whisker
 from offbandit.reports.wording import action_count, decimals, number, percent, span
 
@@ -22,13 +23,15 @@ def render_evaluate(findings: Findings, width: int) -> Iterator[RenderableType]:
     yield plain(f"{facts['log']}: {counted(findings.rows, 'row')}, {action_count(facts)}", "dim")
     yield from _lift_tables(findings, width)
     if cells := evaluation.by_action(findings):
-        yield _curve(cells)
+        yield _by_action(cells)
     if hidden := evaluation.hidden_note(findings):
         yield plain(hidden, "dim")
+    yield from render_curve(findings, width)
     gates = [plain(evaluation.gate_line(gate), "green" if gate["met"] else "red") for gate in findings.details["gates"]]
     sentences: list[str | Text] = [*evaluation.verdicts(findings), *gates, *evaluation.next_steps(findings)]
+    sentences = curve.among(findings, sentences)
     features = evaluation.features_note(findings) if evaluation.is_undecided(findings) else None
-    yield from conclusion(sentences, evaluation.method_note(findings), features)
+    yield from conclusion(sentences, evaluation.method_note(findings), curve.note(findings), features)
 
 
 def _lift_tables(findings: Findings, width: int) -> Iterator[RenderableType]:
@@ -65,13 +68,13 @@ def _table(records: list[Record], baseline: str, width: int) -> Table:
     )
 
 
-def _curve(cells: list[tuple[float, Record]]) -> RenderableType:
+def _by_action(cells: list[tuple[float, Record]]) -> RenderableType:
     values = [record["value"] for _, record in cells]
     known = [value for value in values if value is not None]
     low, high = min(known, default=0.0), max(known, default=0.0)
-    curve = "".join(" " if value is None else sparkline([value], low, high) for value in values)
+    bars = "".join(" " if value is None else sparkline([value], low, high) for value in values)
     metric, first, last = cells[0][1]["metric"], cells[0][0], cells[-1][0]
-    return plain(f"{metric} by action: {first:.4g} {curve} {last:.4g}  (from {low:.3g} to {high:.3g})")
+    return plain(f"{metric} by action: {first:.4g} {bars} {last:.4g}  (from {low:.3g} to {high:.3g})")
 
 
 def render_learn(findings: Findings, width: int) -> Iterator[RenderableType]:
@@ -88,8 +91,10 @@ def render_learn(findings: Findings, width: int) -> Iterator[RenderableType]:
             yield hint("The commonest contexts are shown; `sql=FILE` gives all.")
     if findings.results:
         yield from _lift_tables(findings, width)
+    yield from render_curve(findings, width)
     notes = learning.certificate(findings), evaluation.method_note(findings) if findings.results else None
-    yield from conclusion(learning.verdicts(findings), *notes, evaluation.features_note(findings))
+    sentences = curve.among(findings, learning.verdicts(findings))
+    yield from conclusion(sentences, *notes, curve.note(findings), evaluation.features_note(findings))
     if facts["output"]:
         yield plain(f"Wrote {facts['output']}.")
 
