@@ -6,6 +6,7 @@
 - `user_policies`, `user_models`, `categories`: the user's own functions and scikit-learn models.
 - `effects`: fitted EconML and causalml models.
 - `learned`, `models`, `partitions`: what `learn` finds. `rules` and `sql_conditions` write trees and tables as text.
+- `trees`, `boosters`, `preprocessing`: the trees and pipelines of other libraries, as plain arrays.
 - `trained`, `file_format`: a learned policy as the user gets it, and its file.
 - `contexts`, `predictor`: a table with no actions yet, and the draws of any policy on it.
 - `fingerprint`, `sketch`, `shift`: whether a table holds the training rows, or values unlike theirs.

@@ -26,7 +26,7 @@ from offbandit.logs.features import Encoder, Feature
 from offbandit.logs.output import atomic, reading
 from offbandit.logs.rules import Rule
 from offbandit.logs.slots import SLOT
-from offbandit.policies import models
+from offbandit.policies import models, preprocessing
 from offbandit.policies.base import ActionColumn, Constant, Policy, ProbabilityColumns, SqlRule, Uniform
 from offbandit.policies.fingerprint import CHECK_BITS, RowHasher, Split, TrainingFingerprint, TrainingKeys
 from offbandit.policies.learned import Argmax, LearnedPolicy, RestrictedPolicy
@@ -64,6 +64,18 @@ _TYPES: dict[str, Any] = {
     "chain": models.Chain,
     "sum": models.Sum,
     "beside": models.Concatenation,
+    "mixed ensemble": models.MixedEnsemble,
+    "table model": preprocessing.TableModel,
+    "selection": preprocessing.Selection,
+    "arithmetic": preprocessing.Arithmetic,
+    "rounding": preprocessing.Rounding,
+    "imputation": preprocessing.Imputation,
+    "encoding": preprocessing.Encoding,
+    "bins": preprocessing.Bins,
+    "one-hot": preprocessing.OneHot,
+    "monomials": preprocessing.Monomials,
+    "finite": preprocessing.FiniteCheck,
+    "classifier": preprocessing.StoredClassifier,
     "member": RestrictedPolicy,
     "constant": Constant,
     "uniform": Uniform,
@@ -181,9 +193,10 @@ class _Writer:
             parts = {_stored(name, field.name): self.encode(getattr(value, field.name)) for field in fields(value)}
             return {"type": name} | parts
         if isinstance(value, models.Model | Policy):
+            kind, cause = type(getattr(value, "model", value)).__name__, getattr(value, "cause", "")
             raise InputError(
-                f"A policy file holds only data, and a {type(getattr(value, 'model', value)).__name__} cannot be "
-                "stored so. Learn with a built-in class, or use this policy from Python."
+                f"A policy file holds only data, and this {kind} cannot be stored so. {cause and cause + ' '}"
+                "Learn with a built-in class, or use this policy from Python."
             )
         if isinstance(value, tuple):
             return [self.encode(item) for item in value]
@@ -269,7 +282,9 @@ def _validate(part: Any) -> None:
             ensure(0 <= part.context < len(encoder.features), "the scorer's features are malformed")
             ensure(bool(part.slots) == bool(part.position or part.click_model), "the scorer's slots are malformed")
             ensure(part.slots or SLOT not in encoder.columns, "the scorer's slots are malformed")
-            ensure(encoder.width and part.model.width(encoder.width) == 1, "the model has wrong outputs")
+            ensure(encoder.width and part.model.outputs(encoder) == 1, "the model has wrong outputs")
+        case preprocessing.StoredClassifier(model=model):
+            ensure(0 < model.outputs(Encoder(model.features)) == len(part.classes), "the model has wrong outputs")
         case ProbabilityColumns():
             ensure(part.by_label, "a policy has no columns")
         case Rule():
@@ -310,7 +325,7 @@ def _validate_policy(policy: LearnedPolicy | RestrictedPolicy) -> None:
     ensure(within(order, actions) and len(np.unique(order)) == len(order) and whole, "the actions' order is malformed")
     if isinstance(policy, Argmax):
         ensure(within(policy.outputs, actions) and len(policy.outputs), "the model has outputs for no action")
-        ensure(policy.model.width(policy.encoder.width) == len(policy.outputs), "the model has wrong outputs")
+        ensure(policy.model.outputs(policy.encoder) == len(policy.outputs), "the model has wrong outputs")
     if isinstance(policy, PartitionPolicy):
         ensure(within(policy.plays, actions), "a leaf plays no action")
         ensure(policy.logged is None or policy.logged.shape == (len(policy.plays), actions), "the leaves are malformed")

@@ -13,10 +13,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from offbandit.arrays import Floats, Ints
+from offbandit.arrays import Bools, Floats, Ints
 from offbandit.logs.features import Encoder
 
 MAX_UNITS = 20_000  # centres of a kernel, or outputs of a hidden layer
+CATEGORY_SPAN = 2**31  # both LightGBM and XGBoost keep a category's code below this
 
 Singles = NDArray[np.float32]
 
@@ -24,12 +25,18 @@ Singles = NDArray[np.float32]
 class Model(ABC):
     """A function from (rows, inputs) to (rows, outputs)."""
 
+    reads_table = False  # its inputs are a frame of the table's own columns
+
     @abstractmethod
     def __call__(self, inputs: Any) -> Floats: ...
 
     def width(self, inputs: int) -> int:
         """The number of outputs for so many inputs. Raises ValueError if arrays read from a file do not fit."""
         raise ValueError("the model is not plain data")
+
+    def outputs(self, encoder: Encoder) -> int:
+        """`width`, for the inputs that `read` gives."""
+        return self.width(encoder.width)
 
     def read(self, encoder: Encoder, frame: pl.DataFrame) -> Any:
         """The inputs that it takes for these rows."""
@@ -122,6 +129,10 @@ ACTIVATIONS: dict[str, Any] = {
     "relu": lambda x: np.maximum(x, 0),
     "tanh": np.tanh,
     "logistic": lambda x: (1 + np.tanh(x / 2)) / 2,
+    "exp": np.exp,
+    "log": np.log,
+    "log1p": np.log1p,
+    "sqrt": np.sqrt,
 }
 
 
@@ -178,6 +189,34 @@ class Ensemble(Model):
 
 
 @dataclass(frozen=True, eq=False)
+class MixedEnsemble(Model):
+    """An `Ensemble` whose inputs are float64, and may be missing or be the codes of categories."""
+
+    trees: Ensemble
+    missing_left: Bools  # of each node, as are the next two
+    zero_is_missing: Bools
+    tests_category: Bools
+    left_categories: Ints  # node × CATEGORY_SPAN + code, ascending. Any other code goes right
+
+    def __call__(self, inputs: Any) -> Floats:
+        from offbandit.policies.tree_traversal import add_mixed_leaves
+
+        trees, inputs = self.trees, np.ascontiguousarray(inputs, np.float64)
+        scores = np.tile(trees.offsets, (len(inputs), 1))
+        nodes = trees.roots, trees.first_output, trees.feature, trees.threshold, trees.children, trees.values
+        tests = self.missing_left, self.zero_is_missing, self.tests_category, self.left_categories
+        add_mixed_leaves(inputs, *nodes, *tests, CATEGORY_SPAN, scores)
+        return scores
+
+    def width(self, inputs: int) -> int:
+        shapes = {self.missing_left.shape, self.zero_is_missing.shape, self.tests_category.shape}
+        ensure(shapes == {self.trees.feature.shape}, "trees of a wrong shape")
+        keys = self.left_categories
+        ensure(keys.ndim == 1 and (keys[1:] > keys[:-1]).all(), "categories out of order")
+        return self.trees.width(inputs)
+
+
+@dataclass(frozen=True, eq=False)
 class Chain(Model):
     """The steps in turn, each reading the outputs of the one before."""
 
@@ -188,6 +227,9 @@ class Chain(Model):
 
     def width(self, inputs: int) -> int:
         return reduce(lambda width, step: step.width(width), self.steps, inputs)
+
+    def read(self, encoder: Encoder, frame: pl.DataFrame) -> Any:
+        return self.steps[0].read(encoder, frame) if self.steps else super().read(encoder, frame)
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,6 +258,12 @@ class Concatenation(Model):
     def width(self, inputs: int) -> int:
         ensure(self.parts, "a model with no parts")
         return sum(part.width(inputs) for part in self.parts)
+
+    def outputs(self, encoder: Encoder) -> int:
+        """All the parts are handed what the first one reads."""
+        if not all(part.reads_table for part in self.parts or [self]):
+            return self.width(encoder.width)
+        return sum(part.outputs(encoder) for part in self.parts)
 
     def read(self, encoder: Encoder, frame: pl.DataFrame) -> Any:
         return self.parts[0].read(encoder, frame)

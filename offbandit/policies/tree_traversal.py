@@ -1,16 +1,17 @@
-"""The compiled loop of `models.Ensemble`. It is a module of its own so that numba loads only when trees are played.
+"""The compiled loops of the ensembles in `models`. They are apart so that numba loads only when trees are played.
 
-It checks no bounds. `Ensemble.width` does that beforehand for trees that come from a file.
+They check no bounds. `width` does that beforehand for trees that come from a file.
 """
 
 from typing import Any
 
 import numpy as np
 
-from offbandit.arrays import Floats, Ints
+from offbandit.arrays import Bools, Floats, Ints
 from offbandit.jit import jit
 
 _BLOCK = 256  # rows that take each step together, so that the processor need not wait for one row's path
+_ZERO = 1e-35  # LightGBM takes anything smaller for 0
 
 
 @jit
@@ -45,3 +46,40 @@ def add_leaves(
                 column = np.uint64(first_output[tree] + output)
                 for index in range(len(block)):
                     sums[index, column] += values[nodes[index], output]
+
+
+@jit
+def add_mixed_leaves(
+    inputs: Floats,
+    roots: Ints,
+    first_output: Ints,
+    feature: Ints,
+    threshold: Floats,
+    children: Ints,
+    values: Floats,
+    missing_left: Bools,
+    zero_is_missing: Bools,
+    tests_category: Bools,
+    left_categories: Ints,
+    span: int,
+    scores: Floats,
+) -> None:
+    """`add_leaves`, with missing values and categories."""
+    for tree in range(len(roots)):
+        for row in range(len(inputs)):
+            node = roots[tree]
+            while feature[node] >= 0:
+                value = inputs[row, feature[node]]
+                if np.isnan(value) or (zero_is_missing[node] and abs(value) <= _ZERO):
+                    left = missing_left[node]
+                elif not tests_category[node]:
+                    left = value <= threshold[node]
+                elif 0 <= value < span:
+                    key = node * span + int(value)
+                    found = np.searchsorted(left_categories, key)
+                    left = found < len(left_categories) and left_categories[found] == key
+                else:
+                    left = False
+                node = children[node, 0 if left else 1]
+            for output in range(values.shape[1]):
+                scores[row, first_output[tree] + output] += values[node, output]

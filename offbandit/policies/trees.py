@@ -28,6 +28,7 @@ class TreeArrays:
         missing_left: (m,) whether a missing value goes left.
         left_categories: For each node that tests a category, the categories that go left. Other categories go right,
             except that one which training never saw counts as missing.
+        zero_is_missing: (m,) whether 0 goes where a missing value does; or one answer for all nodes.
     """
 
     feature: Ints
@@ -37,6 +38,7 @@ class TreeArrays:
     first_output: int
     missing_left: Bools
     left_categories: Mapping[int, Ints] = field(default_factory=dict)
+    zero_is_missing: Bools | bool = False
 
 
 def read_tree(tree: Any, factor: float, first_output: int = 0) -> TreeArrays:

@@ -97,11 +97,13 @@ def test_the_saved_policy_is_the_one_that_was_learned(kind, table, tmp_path):
 def test_opening_and_playing_need_no_scikit_learn():
     code = f"""
 import sys, pathlib, polars, offbandit
-sys.modules["sklearn"] = None
+sys.modules.update(dict.fromkeys(["sklearn", "lightgbm", "xgboost"]))
 folder = pathlib.Path({str(SAMPLES)!r})
-print(sum(len(offbandit.predict(path, polars.read_csv(folder / "table.csv"))) > 0 for path in folder.glob("*.policy")))
+tables = {{".": polars.read_csv(folder / "table.csv"), "pipelines": folder / "pipelines" / "table.parquet"}}
+print(sum(len(offbandit.predict(path, tables[at])) > 0 for at in tables for path in (folder / at).glob("*.policy")))
 """
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == f"{len(RECIPES)}\n"
+    played = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert played == f"{len(RECIPES) + 3}\n"
 
 
 def rewritten(document, path):
@@ -112,6 +114,10 @@ def rewritten(document, path):
 def packed(values):
     array = np.array(values, dtype="<i8")
     return {"type": "array", "shape": array.shape, "data": base64.b64encode(zlib.compress(array.tobytes())).decode()}
+
+
+ODD_VALUES = [None, -1, 0, 7, 10**30, 1e308, float("nan"), "", "x", "\ud800", True, [], {}]
+ODD_VALUES += [packed([5, -3]), packed([[0]])]
 
 
 def test_damage_and_later_versions_are_named(tmp_path):
@@ -155,11 +161,10 @@ def slots(value):
 @pytest.mark.parametrize("kind", RECIPES)
 def test_a_mutated_file_plays_or_is_refused(kind, table, tmp_path, rounds=25):
     rng, original, refused = random.Random(0), json.loads((SAMPLES / f"{kind}.policy").read_text()), 0
-    odd = [None, -1, 0, 7, 10**30, 1e308, float("nan"), "", "x", "\ud800", True, [], {}, packed([5, -3]), packed([[0]])]
     for _ in range(rounds):
         places = list(slots((document := copy.deepcopy(original))["policy"]))
         (holder, key), (other, its) = rng.choice(places), rng.choice(places)
-        holder[key] = copy.deepcopy(rng.choice([rng.choice(odd), other[its]]))
+        holder[key] = copy.deepcopy(rng.choice([rng.choice(ODD_VALUES), other[its]]))
         try:
             assert len(ob.predict(rewritten(document, tmp_path / "p"), table)) == len(table)
         except ob.InputError:

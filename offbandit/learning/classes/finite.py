@@ -12,6 +12,7 @@ import numpy as np
 from offbandit.arrays import Bools, Floats
 from offbandit.errors import InputError, users_code
 from offbandit.learning.classes.base import ClassParser, ClassSpec, Fitted, Members, PolicyClass, Scope
+from offbandit.learning.exporting import can_store_fitted, stored_policy
 from offbandit.learning.rows import ScoredBatch, TrainingRows
 from offbandit.logs.batch import Batch
 from offbandit.logs.roles import unique
@@ -96,10 +97,12 @@ class FiniteClass(PolicyClass):
     def require_storable(self) -> None:
         for learner in self.learners:
             learner.require_storable()
-        if unstorable := [name for name, policy in self.policies.items() if not is_storable(policy)]:
+        given = self.policies.items()
+        if unstorable := [name for name, policy in given if not (can_store_fitted(policy) or is_storable(policy))]:
             raise InputError(
                 f"A policy file holds only data, and {unstorable[0]} cannot be stored so. It can hold constant:, "
-                "column:, columns:, sql:, uniform and other policy files. Leave that policy out, or leave out `output`."
+                "column:, columns:, sql:, uniform, other policy files, and the usual fitted classifiers. Leave that "
+                "policy out, or leave out `output`."
             )
 
     def learn(self, rows: TrainingRows) -> Fitted:
@@ -119,7 +122,8 @@ class FiniteClass(PolicyClass):
             {"class": member.name, "score": total / weight, "error": None, "chosen": member is best}
             for member, total in zip(members, totals, strict=True)
         )
-        return Fitted(best, self, math.log(len(members)), tried=tried)
+        stored = replace(best, policy=stored_policy(best.policy, rows.sample.batch.frame))
+        return Fitted(stored, self, math.log(len(members)), tried=tried)
 
     def _fit_and_select(self, rows: TrainingRows) -> Fitted:
         seed = self.scope.seed

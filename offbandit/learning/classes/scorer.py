@@ -10,13 +10,13 @@ from offbandit.engine import one_thread
 from offbandit.errors import InputError
 from offbandit.learning.classes.base import ClassSpec, Fitted, PolicyClass
 from offbandit.learning.classes.model_based import MAX_INPUT_VALUES
-from offbandit.learning.exporting import UnstorableModel, can_export, exported, require_exportable
+from offbandit.learning.exporting import exported, followed_by, require_exportable, stored_model
 from offbandit.learning.rows import TrainingRows
 from offbandit.logs.actions import Actions, Cells
 from offbandit.logs.catalogue import FEATURE_LISTS, pair_encoder
 from offbandit.logs.features import Encoder, coarsen
 from offbandit.logs.slots import SLOT
-from offbandit.policies.models import Chain, LinearLayer, Model, Singles, Sum, model_inputs
+from offbandit.policies.models import LinearLayer, Model, Singles, Sum, model_inputs
 from offbandit.policies.objects import load_object, names_object
 from offbandit.policies.scoring import LearnedScorer
 from offbandit.policies.user_models import UserModel, fit_copy, picks_columns
@@ -118,8 +118,8 @@ class ScorerClass(PolicyClass):
         if (found := fit_copy(self.model, inputs, target, weight, self.scope.seed % 2**32)) is None:
             return LinearLayer(np.zeros((width, 1)), np.zeros(1))
         copy, classes = found
-        model = exported(copy.model) if can_export(copy.model) else UnstorableModel(copy)
-        return model if classes is None else Chain((model, LinearLayer(np.array([[-1.0], [1.0]]), np.zeros(1))))
+        model = stored_model(copy, inputs)
+        return model if classes is None else followed_by(model, LinearLayer(np.array([[-1.0], [1.0]]), np.zeros(1)))
 
 
 def _boosted(inputs: Singles, target: Floats, weight: Floats | None, seed: int) -> Model:

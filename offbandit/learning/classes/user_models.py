@@ -11,7 +11,7 @@ from offbandit.errors import InputError
 from offbandit.findings import Notice
 from offbandit.learning.classes.base import Fitted, PolicyClass, Scope
 from offbandit.learning.classes.model_based import MAX_INPUT_VALUES, ModelBasedClass, classification_weights
-from offbandit.learning.exporting import UnstorableModel, can_export, exported, require_exportable
+from offbandit.learning.exporting import require_exportable, stored_model
 from offbandit.learning.rows import ScoredBatch, TrainingRows
 from offbandit.logs.features import Encoder
 from offbandit.policies.models import Concatenation, Model, model_inputs
@@ -53,7 +53,7 @@ class UserModelClass(ModelBasedClass):
         if (found := fit_copy(self.template, inputs, target, weight, self.scope.seed % 2**32)) is None:
             return None
         copy, classes = found
-        return exported(copy.model) if can_export(copy.model) else UnstorableModel(copy), classes
+        return stored_model(copy, inputs), classes
 
 
 @dataclass(frozen=True)
