@@ -91,9 +91,15 @@ def learn(log: tuple[str, ...], style: str, report: str | None, **given: Any) ->
 )
 @click.option("--epsilon", type=float, default=0.0, metavar="E", help="Explore uniformly on this share of the rows.")
 @click.option("--id", metavar="COL", help="The row key, copied to OUT.")
+@click.option("--scores", is_flag=True, help="Also write each action's estimated gain, if POLICY holds those.")
+@options.from_declaration("features")
+@options.from_declaration("actions")
 @click.option("--available", metavar="COL", help="The list of actions on offer. Default: as in learning.")
 @options.from_declaration("items")
 @options.from_declaration("action_id")
+@click.option("--cost", metavar="NAME", help="For a model of effects: its outcome is a cost, so lower is better.")
+@click.option("--reward-value", metavar="V", help="For a model of effects: as in evaluate.")
+@click.option("--action-cost", metavar="A=0.15,B=1", help="For a model of effects: as in evaluate.")
 @options.allow_unseen
 @options.reading
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Repeats earlier draws. Default: fresh ones.")
@@ -101,7 +107,8 @@ def learn(log: tuple[str, ...], style: str, report: str | None, **given: Any) ->
 def predict(policy: str, table: tuple[str, ...], output: str, style: str, **given: Any) -> None:
     """Write the action that POLICY plays on each row of TABLE, and its propensity, in TABLE's order.
 
-    POLICY is a file written by learn. With --epsilon the next log can be evaluated too.
+    POLICY is a file written by learn, or any spec that evaluate takes except logged and probability:COL. With
+    --epsilon the next log can be evaluated too. List every action in --actions if POLICY does not know them all.
 
     \b
     Example:

@@ -36,7 +36,7 @@ from offbandit.policies.shift import ShiftCheck, UnseenCounts
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingRecord:
     """What a learned policy brings from its training log. Any other policy has the defaults."""
 
     actions: Actions | None = None
@@ -58,7 +58,7 @@ class Predictor:
     policy: Policy
     name: str
     contexts: Contexts
-    training: Training
+    training: TrainingRecord
     epsilon: float
     seed: int
     scores: bool
@@ -72,7 +72,7 @@ class Predictor:
         policy: Policy,
         name: str,
         contexts: Contexts,
-        training: Training | None = None,
+        training: TrainingRecord | None = None,
         /,
         epsilon: float = 0.0,
         seed: int | None = None,
@@ -85,7 +85,7 @@ class Predictor:
             raise InputError(f"`epsilon` is {epsilon:g}. Give the share of rows to explore, from 0 to 1.")
         # With one seed for every call, the same rows would always explore, and the propensities would be false.
         seed = secrets.randbits(48) if seed is None else seed
-        predictor = cls(policy, name, contexts, training or Training(), float(epsilon), seed, scores)
+        predictor = cls(policy, name, contexts, training or TrainingRecord(), float(epsilon), seed, scores)
         predictor._check_options()
         return predictor
 

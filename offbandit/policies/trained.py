@@ -20,7 +20,7 @@ from offbandit.policies.fingerprint import TrainingFingerprint
 from offbandit.policies.learned import LearnedPolicy, PolicyWrapper, RestrictedPolicy
 from offbandit.policies.models import ensure
 from offbandit.policies.partitions import PartitionPolicy
-from offbandit.policies.predictor import Predictor, Training, no_gains
+from offbandit.policies.predictor import Predictor, TrainingRecord, no_gains
 from offbandit.policies.scoring import LearnedScorer
 from offbandit.policies.shift import ShiftCheck, TrainingInput
 
@@ -75,7 +75,9 @@ class TrainedPolicy(PolicyWrapper):
         """A run over this table, whose roles default to those of training."""
         scorer = self.policy if isinstance(self.policy, LearnedScorer) else None
         described = {"action_id": scorer.action_id, "action_features": scorer.lists} if scorer else {}
-        training = Training(self.policy.actions, scorer, self.fingerprint.hasher.read, self.shift_check, self.gains)
+        training = TrainingRecord(
+            self.policy.actions, scorer, self.fingerprint.hasher.read, self.shift_check, self.gains
+        )
         require_columns(self, contexts.columns, self.name)
         contexts = contexts.as_in_training(self.text_columns, available=self.available, **described)
         return Predictor.on(self, self.name, contexts, training, **options)
