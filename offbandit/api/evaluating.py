@@ -62,7 +62,7 @@ def evaluate(
     policies, policy
         A spec such as "column:proposed", a function, a scikit-learn model, or an array with each row's action or
         probabilities; a list of those; or a dict from names to them. "column:m*" gives one for each matching column.
-        With none, the uniform policy and every constant action are tried.
+        With none, and no `curve`, the uniform policy and every constant action are tried.
     baseline
         The name of one of the policies, or another policy. By default, the logging policy.
     estimator, estimators

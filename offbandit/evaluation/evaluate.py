@@ -39,10 +39,11 @@ def evaluate(
     """Estimate each policy's value and lift. With no policies but the baseline, every constant one is tried.
 
     `baseline` names one of the policies. By default it is the logging policy, or with full information the uniform one.
-    With a `priority`, its Qini curve is added.
+    With a `priority`, its Qini curve is added, and takes the place of the constant policies.
     """
-    constants = not policies.keys() - {baseline}
-    if constants and settings.gates:
+    has_no_rival = not policies.keys() - {baseline}
+    constants = has_no_rival and priority is None
+    if has_no_rival and settings.gates:
         raise InputError("`require` needs the policy that it is about. Name it with `policies`.")
     baseline = log.design.default_baseline if baseline is None else baseline
     standard: dict[str, Policy] = {"logged": Logged()} if log.design.has_logging_policy else {}

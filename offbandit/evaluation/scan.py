@@ -15,6 +15,7 @@ from offbandit.logs.costs import Pricing
 from offbandit.logs.design import Design
 from offbandit.logs.segments import Segments
 from offbandit.policies.base import ActionColumn, Constant, Logged, Policy, SqlRule, Uniform
+from offbandit.policies.distributions import Predict
 from offbandit.reward_models.crossfit import RewardModel
 
 Weigh = Callable[[Batch], Weighting]
@@ -81,7 +82,7 @@ class Scan:
     knows_costs: bool = False  # whether a policy's cost is summed over its actions, and not weighted
 
     def __call__(self, batch: Batch) -> ScanTotals:
-        scorers = {metric: MetricScorer(batch, self.design, scale, self.draws) for metric, scale in self.scales.items()}
+        scorers = self._scorers(batch)
         groupings = [Grouping.of(batch, cut.segments) for cut in self.cuts]
         carries = {metric: tail.carries_variance(batch) for metric, tail in self.tails.items()}
         summarisers = {
@@ -100,6 +101,11 @@ class Scan:
                     summarise = Summariser(scorer, by_action, carries.get(metric))
                     found[StatisticsKey("constants", "", metric, cut, "")] = summarise(weights, None, {})
         return ScanTotals(found, collector.products() if collector else Products({}))
+
+    def _scorers(self, batch: Batch) -> dict[str, MetricScorer]:
+        # Predictions are kept only where all policies use one fit, since a model for each would fill the memory.
+        made: dict[object, Predict] | None = {} if self.pricing and list(self.groups) == [""] else None
+        return {name: MetricScorer(batch, self.design, scale, self.draws, made) for name, scale in self.scales.items()}
 
     def _of_policies(
         self,

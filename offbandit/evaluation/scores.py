@@ -111,8 +111,13 @@ class ModelScores:
 class MetricScorer:
     """Scores one metric of one batch, for any weights."""
 
-    def __init__(self, batch: Batch, design: Design, scale: RewardScale, draws: bool) -> None:
-        """With `draws`, d is a mean over actions drawn from the policy, because summing over all would be slow."""
+    def __init__(
+        self, batch: Batch, design: Design, scale: RewardScale, draws: bool, made: dict[object, Predict] | None = None
+    ) -> None:
+        """With `draws`, d is a mean over actions drawn from the policy, because summing over all would be slow.
+
+        `made` lets the net and the gross share their predictions; see `RewardModel.on`.
+        """
         self.scale, self.raw = scale, batch.metrics[scale.weighted.name]
         self.reward = scale.scaled(self.raw)
         observed = design.observed(batch, scale.weighted.name)
@@ -120,7 +125,7 @@ class MetricScorer:
         self.levels = level(self.reward)
         self.untaken = 1 - batch.propensity if design.needs_reward_model else None  # where confounding could hide
         # The baseline's scores, and the shared model's predictions, are needed again for each policy.
-        self._predict = lru_cache(2)(partial(RewardModel.on, batch=batch))
+        self._predict = lru_cache(2)(partial(RewardModel.on, batch=batch, made=made))
         self._of_policy = lru_cache(8)(partial(_model_scores, batch, self.reward, scale, draws))
 
     def with_model(self, weights: ImportanceWeights, model: RewardModel | None) -> ModelScores | None:

@@ -1,14 +1,9 @@
 """A Qini curve in plain sentences, and its table, for the terminal and the HTML report alike."""
 
-from collections.abc import Sequence
-from typing import TypeVar
-
 from offbandit.errors import counted
 from offbandit.findings import Findings, Record
 from offbandit.reports.wording import decimals, number, percent, span
 from offbandit.spelling import spelled
-
-Sentence = TypeVar("Sentence")
 
 _TABLE_ROWS = 10
 _WITHHELD = {
@@ -80,14 +75,10 @@ def rows(findings: Findings) -> list[dict[str, str]]:
     ]
 
 
-def among(findings: Findings, others: Sequence[Sentence]) -> list[Sentence | str]:
-    """The curve's sentences, if there is one, with the others. They lead where no policy was asked about."""
-    own = _sentences(findings) if has_curve(findings) else []
-    return [*own, *others] if findings.facts.get("listing") else [*others, *own]
-
-
-def _sentences(findings: Findings) -> list[str]:
+def sentences(findings: Findings) -> list[str]:
     """Whether the ranking finds anything, where to stop spending, and what the log could not tell."""
+    if not has_curve(findings):
+        return []
     facts = findings.facts["curve"]
     withheld = [spelled(_WITHHELD[facts["withheld"]])] if facts["withheld"] else []
     return [*_heterogeneity(facts), *(_peak(findings, facts["peak"]) if facts["peak"] else []), *withheld]

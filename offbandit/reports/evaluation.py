@@ -70,7 +70,8 @@ def verdicts(findings: Findings) -> list[str]:
     """The decision first, then what qualifies it."""
     rivals = _rivals(findings)
     if not rivals:
-        return [f"There is no policy to compare with {_called(findings.facts['baseline'])}."]
+        alone = f"There is no policy to compare with {_called(findings.facts['baseline'])}."
+        return [] if findings.facts.get("curve") else [alone]
     lead = rivals[0]
     verdict = _verdict(lead, findings, len(rivals))
     if click_model := findings.facts.get("click_model"):

@@ -65,8 +65,31 @@ class RewardModel:
         """The same fit as a model of the gross, given None; of value × reward; or with the cost's sign, of the net."""
         return replace(self, costs=costs, sign=sign)
 
-    def on(self, batch: Batch) -> Predict:
-        """Predictions for this batch, each made only when it is first asked for."""
+    def on(self, batch: Batch, made: dict[object, Predict] | None = None) -> Predict:
+        """Predictions for this batch, each made only when it is first asked for.
+
+        Callers that share `made` share the predictions of one fit, however each has priced it.
+        """
+        made = {} if made is None else made
+        predict = made[self.read, self.folds] = made.get((self.read, self.folds)) or self._fitted_on(batch)
+        if self.costs is None:
+            return predict
+        value, cost = self._money(batch)
+        rows = np.arange(len(batch)) % len(cost)
+        return lambda action: np.where(action == UNKNOWN, 0.0, value * predict(action) + cost[rows, action])
+
+    def table(self, batch: Batch) -> Floats:
+        """The prediction for every row and action, (n, K)."""
+        actions = len(batch.actions)
+        table = np.empty((len(batch), actions))
+        for members, predictor in self._by_fold(batch):
+            table[members] = predictor(*np.divmod(np.arange(len(members) * actions), actions)).reshape(-1, actions)
+        if self.costs is None:
+            return table
+        value, cost = self._money(batch)
+        return value[:, None] * table + cost
+
+    def _fitted_on(self, batch: Batch) -> Predict:
         parts = list(self._by_fold(batch))
         known = np.full((len(batch.actions) + 1, len(batch)), np.nan)
         known[UNKNOWN] = 0.0
@@ -81,28 +104,15 @@ class RewardModel:
 
         return predict
 
-    def table(self, batch: Batch) -> Floats:
-        """The prediction for every row and action, (n, K)."""
-        actions = len(batch.actions)
-        table = np.empty((len(batch), actions))
-        for members, predictor in self._by_fold(batch):
-            table[members] = predictor(*np.divmod(np.arange(len(members) * actions), actions)).reshape(-1, actions)
-        return table
-
     def _by_fold(self, batch: Batch) -> Iterator[tuple[Ints, Predictor]]:
         inputs, fold = self.read(batch), batch.cv_fold(self.seed) % len(self.folds)
         for number, regression in enumerate(self.folds):
             if len(members := np.flatnonzero(fold == number)):
-                yield members, self._in_money(regression(inputs[members]), batch, members)
+                yield members, regression(inputs[members])
 
-    def _in_money(self, predictor: Predictor, batch: Batch, members: Ints) -> Predictor:
-        if self.costs is None:
-            return predictor
-        value = np.broadcast_to(self.costs.values(batch.frame), len(batch))
-        cost = np.broadcast_to(self.costs.table(batch.frame, batch.actions), (len(batch), len(batch.actions)))
-        return lambda rows, action: (
-            value[members[rows]] * predictor(rows, action) + self.sign * cost[members[rows], action]
-        )
+    def _money(self, batch: Batch) -> tuple[Floats, Floats]:
+        assert self.costs is not None
+        return self.costs.values(batch.frame), self.sign * self.costs.table(batch.frame, batch.actions)
 
 
 def model_columns(log: Log) -> tuple[str, ...]:

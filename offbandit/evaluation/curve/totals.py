@@ -146,7 +146,7 @@ class CurveScan:
         """(n, K) or (1, K): over the control's."""
         control = self.priority.control
         if self.by_share:
-            return (np.arange(len(batch.actions))[None] != control).astype(np.float64)
+            return np.where(np.arange(len(batch.actions))[None] == control, 0.0, 1.0)
         table = self.costs.table(batch.frame, batch.actions)
         return np.asarray(table - table[:, control, None])
 

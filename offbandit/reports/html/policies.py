@@ -22,7 +22,7 @@ def evaluate_page(findings: Findings) -> Page:
     subject = f"{facts['log']}, {counted(findings.rows, 'row')}, {action_count(facts)}"
     return Page(
         subject,
-        curve.among(findings, sentences),
+        sentences + curve.sentences(findings),
         list(_evaluation_sections(findings)),
         evaluation.method_note(findings),
     )
@@ -145,7 +145,10 @@ def _over_time(findings: Findings) -> Iterator[Figure]:
 
 def learn_page(findings: Findings) -> Page:
     """The learned policy, then its evaluation on the held-out rows."""
-    facts, sentences = findings.facts, [*curve.among(findings, learning.verdicts(findings)), learning.holdout(findings)]
+    facts, sentences = (
+        findings.facts,
+        [*learning.verdicts(findings), *curve.sentences(findings), learning.holdout(findings)],
+    )
     sections = [Section("The policy", [learning.training(findings)], list(_figures(findings)), list(_rules(findings)))]
     notes = [learning.certificate(findings)]
     if findings.results:

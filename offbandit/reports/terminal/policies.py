@@ -29,7 +29,7 @@ def render_evaluate(findings: Findings, width: int) -> Iterator[RenderableType]:
     yield from render_curve(findings, width)
     gates = [plain(evaluation.gate_line(gate), "green" if gate["met"] else "red") for gate in findings.details["gates"]]
     sentences: list[str | Text] = [*evaluation.verdicts(findings), *gates, *evaluation.next_steps(findings)]
-    sentences = curve.among(findings, sentences)
+    sentences += curve.sentences(findings)
     features = evaluation.features_note(findings) if evaluation.is_undecided(findings) else None
     yield from conclusion(sentences, evaluation.method_note(findings), curve.note(findings), features)
 
@@ -93,7 +93,7 @@ def render_learn(findings: Findings, width: int) -> Iterator[RenderableType]:
         yield from _lift_tables(findings, width)
     yield from render_curve(findings, width)
     notes = learning.certificate(findings), evaluation.method_note(findings) if findings.results else None
-    sentences = curve.among(findings, learning.verdicts(findings))
+    sentences = [*learning.verdicts(findings), *curve.sentences(findings)]
     yield from conclusion(sentences, *notes, curve.note(findings), evaluation.features_note(findings))
     if facts["output"]:
         yield plain(f"Wrote {facts['output']}.")
