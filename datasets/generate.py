@@ -140,11 +140,38 @@ def shop_tables(visits):
     return {f"{name}.parquet": table for name, table in tables.items()}
 
 
+def mailing(rng, n):
+    """A test of two letters against none. The catalogue wins back lapsed customers, and the voucher new ones."""
+    letters = np.array(["none", "catalogue", "voucher"])
+    months, orders = rng.integers(1, 25, n), rng.geometric(0.35, n)
+    age, region = rng.integers(18, 85, n), rng.choice(["city", "suburb", "rural"], n, p=[0.4, 0.4, 0.2])
+    habit = -2.9 + 0.5 * np.log(orders) - 0.03 * months
+    catalogue = 0.05 * (months - 8) + 0.015 * (age - 50) + 0.4 * (region == "rural")
+    buys = sigmoid(habit[:, None] + np.column_stack([np.zeros(n), catalogue, 0.9 * (orders == 1) + 0.1]))
+    leaving = np.array([0.002, 0.004, 0.02]) * np.ones((n, 1))
+    action, rows = rng.integers(0, 3, n), np.arange(n)
+    log = {
+        "customer": rows + 1,
+        "age": age,
+        "region": region,
+        "months_idle": months,
+        "orders": orders,
+        "letter": letters[action],
+        "bought": (rng.random(n) < buys[rows, action]).astype(np.int8),
+        "opted_out": (rng.random(n) < leaving[rows, action]).astype(np.int8),
+    }
+    policies = {"logged": np.full((n, 3), 1 / 3)} | {
+        f"constant:{name}": np.eye(3)[[a]] for a, name in enumerate(letters)
+    }
+    return log, policies, {"bought": buys, "opted_out": leaving}
+
+
 EXAMPLES = {
     "newsletter.parquet": (newsletter, 30_000),
     "trial.csv": (trial, 3_000),
     "pricing.parquet": (pricing, 20_000),
     "shop.parquet": (shop, 15_000),
+    "mailing.parquet": (mailing, 60_000),
 }
 
 

@@ -1,6 +1,7 @@
 """`learn` and `load_policy`."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Unpack
 
@@ -18,11 +19,18 @@ from offbandit.api.arguments import (
     public,
     several,
 )
+from offbandit.api.evaluating import _guardrails
 from offbandit.api.keywords import RoleKeywords
 from offbandit.errors import InputError
+from offbandit.evaluation.control import control_of, find_control
+from offbandit.evaluation.gates import Gate
+from offbandit.evaluation.planning import columns_read
 from offbandit.evaluation.settings import EvaluationSettings
 from offbandit.learning import learner
 from offbandit.learning.classes import PolicyClass, Scope, parse_class, parse_classes
+from offbandit.learning.problem import is_share, spending_constraints
+from offbandit.learning.scoring import columns_scored
+from offbandit.learning.training import LearningSettings
 from offbandit.logs.log import Log
 from offbandit.logs.output import atomic, reserve_output
 from offbandit.policies.base import Policy
@@ -47,7 +55,12 @@ def learn(
     policies: Policies = None,
     objective: Literal["dr", "ips"] = "dr",
     holdout: float = 0.3,
+    refit: bool = False,
     max_rows: int | None = None,
+    budget: float | str | None = None,
+    capacity: Names | Mapping[Any, float | str] = None,
+    control: Any = None,
+    require: Names = None,
     output: FilePath | None = None,
     sql: FilePath | None = None,
     baseline: PolicyLike | None = None,
@@ -77,6 +90,19 @@ def learn(
         The scores to maximise: doubly robust, or inverse propensity.
     holdout
         The share of rows that are kept to value the policy.
+    refit
+        Once it is valued, fit the policy again on all rows, and return that one. The value is the earlier fit's.
+    budget
+        The most to spend on a row on average, in the unit of `action_cost`. Or, as text such as "20%", the greatest
+        share of the rows that get any action but the control.
+    capacity
+        The greatest share of the rows for some actions: "call=10%", or {"call": 0.1}.
+    control
+        The action that gains are measured from. By default one named like "control" or "none", or else the only action
+        that costs nothing.
+    require
+        Rules as in `evaluate`, such as "unsubscribed<=+0.001". The policy is learned under those on other metrics.
+        `Result.passed` says whether the held-out rows show all of them to hold.
     max_rows
         The most rows that are held in memory. A model is fitted on these alone.
     output
@@ -105,9 +131,11 @@ def learn(
             reserve_output(path, option)
     members, chosen = either(policies=policies, policy=policy), several(estimator, estimators)
     log = as_log(log, scheduler, **roles)
-    if metric:
-        log = as_log(log, metrics=[*log.roles.metrics, *several(metric)])
-    evaluation = EvaluationSettings.of(log, chosen, interval, confidence, several(by), seed=seed)
+    gates = [Gate.parse(rule) for rule in several(require)]
+    guarded = [gate.metric for gate in gates if gate.metric and gate.metric not in log.own_metrics]
+    if further := several(metric) + _guardrails(gates, guarded):
+        log = as_log(log, metrics=[*log.roles.metrics, *further])
+    evaluation = EvaluationSettings.of(log, chosen, interval, confidence, several(by), gates, seed=seed)
     scope = Scope.of(log, seed)
     given = _members(members, log, scope)
     policy_class = parse_classes(several(classes) or ["finite" if given else "auto"], scope, given)
@@ -118,11 +146,11 @@ def learn(
     if sql and log.roles.available:
         raise InputError("`sql` cannot be combined with `available`: SQL cannot say what is on offer. Use predict.")
     fixed = tuple(member for member in given.values() if isinstance(member, Policy))
-    settings = learner.LearningSettings(policy_class, objective, holdout, max_rows, evaluation, rival, fixed)
     if output:
         policy_class.require_storable()
-    if sql:
-        policy_class.require_rules()
+    policy_class = policy_class.with_rules() if sql else policy_class
+    settings = LearningSettings(policy_class, objective, holdout, max_rows, evaluation, rival, fixed, refit, not sql)
+    settings = _with_targeting(log, settings, budget, capacity, control)
 
     learned, findings = learner.learn(log, settings)
     if sql:
@@ -159,6 +187,18 @@ def load_policy(path: FilePath) -> TrainedPolicy:
     ('device',)
     """
     return read_policy(path)
+
+
+def _with_targeting(log: Log, settings: LearningSettings, budget: Any, capacity: Any, given: Any) -> LearningSettings:
+    """With the control, the budget and the capacities. These are the first settings that need the log's actions."""
+    read = columns_read(log, settings.baseline, settings.evaluation)
+    log.table(columns_scored(log, settings.policy_class.columns) + read)  # so that text is parsed only once
+    control = control_of(log, given) if is_share(budget) else find_control(log, given)
+    spending = tuple(spending_constraints(log, budget, capacity, control))
+    # Among many numbered actions, 0 is seldom a control.
+    is_evident = control is not None and (len(log.actions) == 2 or isinstance(log.actions.labels[control], str))
+    draws_curve = bool(is_evident or given is not None or log.costs or spending)
+    return replace(settings, spending=spending, control=control, draws_curve=draws_curve)
 
 
 def _members(specs: Any, log: Log, scope: Scope) -> dict[str, Policy | PolicyClass]:

@@ -64,6 +64,18 @@ def evaluate(log: tuple[str, ...], style: str, report: str | None, **given: Any)
     help="The scores to maximise. Default: dr.",
 )
 @click.option("--holdout", type=float, default=0.3, metavar="SHARE", help="The rows kept to value it. Default: 0.3.")
+@click.option("--refit", is_flag=True, help="Once it is valued, fit the policy again on all rows, and keep that one.")
+@click.option("--budget", metavar="COST|20%", help="The most to spend on a row on average; or the share to treat.")
+@click.option(
+    "--capacity", metavar="A=10%", multiple=True, help="The greatest share of rows for an action. Repeatable."
+)
+@options.control
+@click.option(
+    "--require",
+    metavar="RULE",
+    multiple=True,
+    help="Learn under it, and exit 1 unless shown: 'latency<=+2%'. Repeatable.",
+)
 @click.option("--max-rows", type=int, metavar="N", help="The most rows that a model is fitted on. Default: 200000.")
 @click.option("-o", "--output", type=click.Path(), metavar="POLICY", help="Write a file for evaluate and predict.")
 @click.option("--sql", type=click.Path(), metavar="FILE", help="Write a tree or table as a SQL expression.")
@@ -73,14 +85,14 @@ def evaluate(log: tuple[str, ...], style: str, report: str | None, **given: Any)
 @options.roles
 @options.output
 @options.report
-def learn(log: tuple[str, ...], style: str, report: str | None, **given: Any) -> None:
+def learn(log: tuple[str, ...], style: str, report: str | None, **given: Any) -> int:
     """Find the best policy for LOG, and tell what it is worth on rows that it never saw.
 
     \b
     Example:
       offbandit learn example:newsletter --features age,device,days_idle --class tree -o mail.policy
     """
-    emit(lambda: offbandit.learn(log, **given), style, report)
+    return 0 if emit(lambda: offbandit.learn(log, **given), style, report).passed else 1
 
 
 @click.command()
@@ -91,7 +103,9 @@ def learn(log: tuple[str, ...], style: str, report: str | None, **given: Any) ->
 )
 @click.option("--epsilon", type=float, default=0.0, metavar="E", help="Explore uniformly on this share of the rows.")
 @click.option("--id", metavar="COL", help="The row key, copied to OUT.")
-@click.option("--scores", is_flag=True, help="Also write each action's estimated gain, if POLICY holds those.")
+@click.option(
+    "--scores", is_flag=True, help="Also write each action's estimated gain, and a priority to rank the rows by."
+)
 @options.from_declaration("features")
 @options.from_declaration("actions")
 @click.option("--available", metavar="COL", help="The list of actions on offer. Default: as in learning.")

@@ -7,14 +7,12 @@ import numpy as np
 from offbandit.findings import Record
 from offbandit.learning.classes.base import Fitted
 from offbandit.learning.rows import ScoredBatch, TrainingRows
-from offbandit.learning.scoring import Scorer
+from offbandit.learning.training import Training
 from offbandit.logs.log import Log
 from offbandit.policies.logging import LoggingPolicy
 
 
-def certify(
-    log: Log, fitted: Fitted, rows: TrainingRows, scorer: Scorer, confidence: float
-) -> tuple[Record | None, str | None]:
+def certify(training: Training, confidence: float) -> tuple[Record | None, str | None]:
     """A bound on the policy's regret within its class, or the reason why there is none. An infinite class has neither.
 
     Let Π be fixed before the rewards are seen, and the n rows be independent. With utilities in [0, 1], `ips` scores
@@ -26,6 +24,7 @@ def certify(
     of its value. The argmax of those scores is then within 2e of the best policy. A policy that was chosen by `dr`
     scores is within 2e plus its shortfall from that argmax in mean `ips` score.
     """
+    log, fitted, rows, scorer = training.log, training.fitted, training.rows, training.scorers[0]
     if fitted.log_size is None:
         return None, None
     if obstacle := _obstacle(log):
@@ -59,6 +58,7 @@ def _obstacle(log: Log) -> str | None:
         "with `sample_weight` the rows are not a plain sample": roles.sample_weight,
         "with `available` the fallback for an action that is not on offer depends on the rewards": roles.available,
         "with `logger` the rows do not count equally": roles.logger,
+        "with `reward_value` or `action_cost` the scores are not those that the bound is for": log.costs,
         "the propensities are only estimated": estimated,
     }
     return next((reason for reason, applies in obstacles.items() if applies), None)

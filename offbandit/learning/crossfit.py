@@ -68,7 +68,8 @@ def cross_fitted(model: Any, log: Log, seed: int) -> Policy:
 
     def fitted_before(number: int) -> Policy:
         earlier = sample.take(fold < number)
-        return policy_class.learn(TrainingRows(Scorer.fit(log, earlier, "dr", seed, len(earlier))(earlier))).policy
+        scorer = Scorer.fit(log, log.reward, earlier, "dr", seed, len(earlier))
+        return policy_class.learn(TrainingRows(scorer(earlier))).policy
 
     return CrossFitted(policy_class.name, policy_class.columns, tuple(map(fitted_before, range(1, FOLDS))), seed)
 

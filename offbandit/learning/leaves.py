@@ -4,13 +4,14 @@ A leaf is summarised by its totals, a vector of length 2K: each action's total s
 logged each action. Totals add, so they can be gathered batch by batch.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from offbandit.arrays import Floats, Ints, total_by
 from offbandit.learning.rows import ScoredBatch, TrainingRows
-from offbandit.policies.partitions import Tree
+from offbandit.policies.partitions import Branch, Tree
 
 
 def leaf_totals(rows: ScoredBatch, order: Ints, leaf: Ints, leaves: int) -> Floats:
@@ -44,3 +45,22 @@ def best_actions(totals: Floats, rows: TrainingRows) -> dict[str, Any]:
 def best_constant(totals: Floats, rows: TrainingRows) -> Tree:
     """The tree with a single leaf, from the totals of all rows."""
     return Tree(**best_actions(totals[None], rows), root=0)
+
+
+def pruned(trees: list[Tree]) -> list[Tree]:
+    """Trees that share their leaves, without the tests that change what none of them plays."""
+    first, kept = trees[0], list[int]()
+    if first.logged is not None:  # each leaf has a fallback of its own
+        return trees
+
+    def leaves(node: Branch | int) -> list[int]:
+        return [node] if isinstance(node, int) else leaves(node.yes) + leaves(node.no)
+
+    def prune(node: Branch | int) -> Branch | int:
+        if isinstance(node, Branch) and any(np.ptp(tree.plays[leaves(node)]) for tree in trees):
+            return Branch(node.test, prune(node.yes), prune(node.no))
+        kept.append(leaves(node)[0])
+        return len(kept) - 1
+
+    root = prune(first.root)
+    return [replace(tree, root=root, plays=tree.plays[kept]) for tree in trees]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from offbandit.engine import Threads
 from offbandit.logs.batch import Batch
 from offbandit.logs.design import Design, FullInformation, KnownPropensities
 from offbandit.logs.log import Log
+from offbandit.policies.base import Policy
 from offbandit.policies.distributions import Deterministic
 from offbandit.policies.learned import first_available
 
@@ -31,30 +32,46 @@ def design_of_batch(batch: Batch) -> Design:
     return KnownPropensities() if batch.rewards is None else FullInformation()
 
 
+class Feedback(NamedTuple):
+    """What each row shows of its logged action, as arrays shaped (n,). Higher is better."""
+
+    reward: Floats
+    baseline: Floats | None  # the reward model's mean over the actions, which is a function of the context alone
+    residual: Floats  # the reward less as much of that as helps. For a regression it is a less noisy target than Γ
+
+    def take(self, rows: Bools | Ints | slice) -> "Feedback":
+        return Feedback(self.reward[rows], None if self.baseline is None else self.baseline[rows], self.residual[rows])
+
+
 @dataclass(frozen=True)
 class ScoredBatch:
     """A batch of n rows with its score matrix.
 
     Attributes:
         scores: (n, K), Γ: an estimate of each action's reward in each row. Higher is better.
-        residual: (n,), the logged action's reward less a function of the context alone. It is a less noisy target than
-            Γ for the classes that fit a regression. None if there is only Γ to go by.
+        feedback: None if there is only Γ to go by.
         ips: (n,), the logged action's `ips` score, if `scores` are doubly robust.
+        outcomes: With costs or constraints, the same rows scored for each outcome that `scores` is made of.
     """
 
     batch: Batch
     scores: Floats
     design: Design
-    residual: Floats | None = None
+    feedback: Feedback | None = None
     ips: Floats | None = None
+    outcomes: tuple["ScoredBatch", ...] = ()
 
     def __len__(self) -> int:
         return len(self.batch)
 
     def take(self, rows: Bools | Ints | slice) -> "ScoredBatch":
         """Some of the rows."""
-        extras = (None if values is None else values[rows] for values in (self.residual, self.ips))
-        return ScoredBatch(self.batch.take(rows), self.scores[rows], self.design, *extras)
+        return self._with(self.batch.take(rows), rows)
+
+    def _with(self, batch: Batch, rows: Bools | Ints | slice) -> "ScoredBatch":
+        feedback, ips = self.feedback and self.feedback.take(rows), None if self.ips is None else self.ips[rows]
+        outcomes = tuple(outcome._with(batch, rows) for outcome in self.outcomes)
+        return ScoredBatch(batch, self.scores[rows], self.design, feedback, ips, outcomes)
 
     def without_model(self) -> "ScoredBatch":
         """The same rows with `ips` scores in place of doubly robust ones."""
@@ -62,6 +79,15 @@ class ScoredBatch:
             return self
         scores = Deterministic(self.batch.action).table(len(self.batch.actions)) * self.ips[:, None]
         return ScoredBatch(self.batch, scores, self.design)
+
+    def value(self, policy: Policy) -> float:
+        """The policy's mean score."""
+        return float(np.average(policy.choose(self.batch).average(self.scores), weights=self.weight))
+
+    @property
+    def residual(self) -> Floats | None:
+        """`Feedback.residual`, if there is feedback."""
+        return None if self.feedback is None else self.feedback.residual
 
     @property
     def weight(self) -> Floats:

@@ -22,14 +22,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from offbandit.arrays import Floats
-from offbandit.learning.rows import ScoredBatch, ScoredStream, TrainingRows, design_of_batch, mapper
+from offbandit.learning.rows import Feedback, ScoredBatch, TrainingRows, design_of_batch, mapper
 from offbandit.logs.batch import Batch
 from offbandit.logs.design import Design
 from offbandit.logs.log import Log
 from offbandit.logs.roles import unique
 from offbandit.logs.survey import Outcome
 from offbandit.policies.loggers import ActionFactors
-from offbandit.reward_models.crossfit import RewardModel, fit_reward_model, model_columns
+from offbandit.reward_models.crossfit import RewardModel, fit_reward_model, is_ready_made, model_columns
 
 OBJECTIVES = ("dr", "ips")
 # The default size of the sample in memory is the smaller of these.
@@ -53,14 +53,22 @@ class Scorer:
 
     @classmethod
     def fit(
-        cls, log: Log, sample: Batch, objective: str, seed: int, count: int, factors: ActionFactors | None = None
+        cls,
+        log: Log,
+        outcome: Outcome,
+        sample: Batch,
+        objective: str,
+        seed: int,
+        count: int,
+        factors: ActionFactors | None = None,
     ) -> "Scorer":
         """For `count` training rows. A reward model is fitted on `sample`, if needed and both folds have rows."""
         needs_model = objective == "dr" and log.design.has_logging_policy and len(np.unique(sample.cv_fold(seed))) > 1
-        model = fit_reward_model(log, sample, log.reward.name, seed) if needs_model else None
-        actions, deviation = len(log.actions), log.reward.deviation / log.reward.span
+        needs_model = needs_model and not (is_ready_made(log) and outcome.name not in log.own_metrics)
+        model = fit_reward_model(log, sample, outcome.name, seed) if needs_model else None
+        actions, deviation = len(log.actions), outcome.deviation / outcome.span
         threshold = max(_SMOOTHED_FROM * deviation * math.sqrt(actions * count), 2 * actions)  # uniform logs stay below
-        return cls(log.reward, model, log.design, factors, threshold)
+        return cls(outcome, model, log.design, factors, threshold)
 
     @property
     def objective(self) -> str:
@@ -74,14 +82,13 @@ class Scorer:
         batch = batch if self.factors is None else replace(batch, propensity=batch.propensity / self.factors(batch))
         reward, shape = utility(design.observed(batch, self.outcome.name)), (len(batch), len(batch.actions))
         predicted = np.zeros(shape) if self.model is None else utility(_predictions(self.model, batch))
-        residual = _less_baseline(reward, predicted.mean(axis=1)) if design.has_logging_policy else None
+        feedback = None
+        if design.has_logging_policy:
+            baseline = predicted.mean(axis=1)
+            feedback = Feedback(reward, None if self.model is None else baseline, less_baseline(reward, baseline))
         ips = None if self.model is None else reward / batch.propensity
         reward = reward if self.model is None else _pessimistic(reward, predicted, batch, self.threshold)
-        return ScoredBatch(batch, design.score_matrix(batch, reward, predicted), design, residual, ips)
-
-    def rows(self, log: Log, sample: Batch, columns: tuple[str, ...], count: int) -> TrainingRows:
-        """The scored rows of a log that has `count` of them. If the sample has them all, the log is not read again."""
-        return TrainingRows(self(sample), ScoredStream(log, columns, self, count) if count > len(sample) else None)
+        return ScoredBatch(batch, design.score_matrix(batch, reward, predicted), design, feedback, ips)
 
     def without_model(self, rows: TrainingRows) -> TrainingRows:
         """The same rows with `ips` scores."""
@@ -110,7 +117,7 @@ def _pessimistic(reward: Floats, predicted: Floats, batch: Batch, threshold: flo
     return np.where(ratio > 1, q + (reward - q) * (1 + np.log(ratio)) / ratio, reward)
 
 
-def _less_baseline(reward: Floats, baseline: Floats) -> Floats:
+def less_baseline(reward: Floats, baseline: Floats) -> Floats:
     """r − β (b − mean b), where β is the slope of r on the baseline b, clipped to [0, 1].
 
     What all actions share in a context does not change which is best, and it is noise to a model of one action's rows.

@@ -5,6 +5,7 @@ several threads or pickled for a cluster, so it must not change its state or hol
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -212,9 +213,9 @@ class ProbabilityColumns(Precomputed):
         return from_columns(given, batch, f"columns:{self.prefix}")
 
 
-def require_columns(policy: Policy, columns: list[str], name: str) -> None:
+def require_columns(read: Sequence[str], columns: list[str], name: str) -> None:
     """Refuse a table, with these columns, that lacks one that the policy reads."""
-    if lacking := [column for column in policy.columns if not find_column(column, columns)]:
+    if lacking := [column for column in read if not find_column(column, columns)]:
         raise InputError(
             f"Policy {name} reads {listing(map(repr, lacking))}, which this table lacks. Add or rename it; the columns "
             f"are: {listing(columns, 30)}."

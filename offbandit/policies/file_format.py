@@ -22,11 +22,12 @@ import numpy as np
 from offbandit.arrays import Bools, Floats, Hashes, Ints
 from offbandit.errors import InputError, first_line
 from offbandit.logs.actions import MAX_ACTIONS, Actions, Cells, Positions
+from offbandit.logs.costs import Costs
 from offbandit.logs.features import Encoder, Feature
 from offbandit.logs.output import atomic, reading
 from offbandit.logs.rules import Rule
 from offbandit.logs.slots import SLOT
-from offbandit.policies import models, preprocessing
+from offbandit.policies import models, preprocessing, terms
 from offbandit.policies.base import ActionColumn, Constant, Policy, ProbabilityColumns, SqlRule, Uniform
 from offbandit.policies.fingerprint import CHECK_BITS, RowHasher, Split, TrainingFingerprint, TrainingKeys
 from offbandit.policies.learned import Argmax, LearnedPolicy, RestrictedPolicy
@@ -35,6 +36,7 @@ from offbandit.policies.partitions import Branch, Field, LookupTable, PartitionP
 from offbandit.policies.scoring import LearnedScorer
 from offbandit.policies.shift import TrainingInput
 from offbandit.policies.sketch import POWERS, Binning, Sketch
+from offbandit.policies.targeting import Gains, Mixture, NetArgmax
 
 FORMAT, VERSION = "offbandit policy", 2
 MAX_BYTES = 1 << 30  # of a file, and of its arrays when unpacked
@@ -76,6 +78,12 @@ _TYPES: dict[str, Any] = {
     "monomials": preprocessing.Monomials,
     "finite": preprocessing.FiniteCheck,
     "classifier": preprocessing.StoredClassifier,
+    "terms": terms.Terms,
+    "two-part": terms.TwoPart,
+    "net argmax": NetArgmax,
+    "mixture": Mixture,
+    "gains": Gains,
+    "costs": Costs,
     "member": RestrictedPolicy,
     "constant": Constant,
     "uniform": Uniform,
@@ -101,7 +109,7 @@ _STORED_NAMES = {
 }
 # For each earlier version, the fields that its types lack, and the values to read in their stead.
 _MIGRATIONS: dict[int, dict[str, dict[str, Any]]] = {
-    1: {"trained": {"training_inputs": []}, "footprint": {"sketch": None}, "mark": {"actions": None}},
+    1: {"trained": {"training_inputs": [], "gains": None}, "footprint": {"sketch": None}, "mark": {"actions": None}},
 }
 _ARRAYS: dict[Any, str] = {Floats: "<f8", Ints: "<i8", Hashes: "<u8", Bools: "|b1"}
 # A formatter may have indented the file, or sorted its keys. This tells it from a log without reading all of either.
@@ -285,6 +293,13 @@ def _validate(part: Any) -> None:
             ensure(encoder.width and part.model.outputs(encoder) == 1, "the model has wrong outputs")
         case preprocessing.StoredClassifier(model=model):
             ensure(0 < model.outputs(Encoder(model.features)) == len(part.classes), "the model has wrong outputs")
+        case Mixture(policies=policies, shares=shares):
+            ensure(shares.shape == (len(policies),) and (shares > 0).all(), "the shares of a mixture are malformed")
+            ensure(abs(shares.sum() - 1) < 1e-9, "the shares of a mixture do not sum to 1")
+            ensure(all(each.actions == policies[0].actions for each in policies), "a mixture has unlike actions")
+        case Costs(value=value):
+            amounts = [*part.fixed.values(), 0.0 if isinstance(value, str) else value]
+            ensure(all(map(math.isfinite, amounts)), "a cost is not a number")
         case ProbabilityColumns():
             ensure(part.by_label, "a policy has no columns")
         case Rule():
@@ -326,6 +341,10 @@ def _validate_policy(policy: LearnedPolicy | RestrictedPolicy) -> None:
     if isinstance(policy, Argmax):
         ensure(within(policy.outputs, actions) and len(policy.outputs), "the model has outputs for no action")
         ensure(policy.model.outputs(policy.encoder) == len(policy.outputs), "the model has wrong outputs")
+    if isinstance(policy, NetArgmax):
+        ensure(policy.weights.shape == (len(policy.guarded) + 2 + actions,), "the weights of the net are malformed")
+        alike = ((each.actions, each.columns) == (policy.actions, policy.encoder.columns) for each in policy.guarded)
+        ensure(all(alike) and np.isfinite(policy.weights).all(), "the model of a guarded metric is malformed")
     if isinstance(policy, PartitionPolicy):
         ensure(within(policy.plays, actions), "a leaf plays no action")
         ensure(policy.logged is None or policy.logged.shape == (len(policy.plays), actions), "the leaves are malformed")

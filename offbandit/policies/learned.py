@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import BATCH_CELLS, Bools, Ints
+from offbandit.arrays import BATCH_CELLS, Bools, Floats, Ints
 from offbandit.errors import InputError
 from offbandit.findings import Notice
 from offbandit.logs.actions import UNKNOWN, Actions, Cells
@@ -83,14 +83,30 @@ class Argmax(LearnedPolicy):
 
     def decide(self, frame: pl.DataFrame, available: Bools | None) -> Ints:
         picked = np.empty(frame.height, dtype=np.int64)
-        step = max(BATCH_CELLS // max(self.encoder.width, len(self.actions), 256), 16)
-        for start in range(0, frame.height, step):
-            rows = slice(start, start + step)
-            scores = np.full((len(picked[rows]), len(self.actions)), -np.finfo(float).max)
-            scores[:, self.outputs] = np.nan_to_num(self.model(self.model.read(self.encoder, frame[rows])))
-            scores = scores if available is None else np.where(available[rows], scores, -np.inf)
-            picked[rows] = self.order[scores[:, self.order].argmax(axis=1)]
+        for rows in self._blocks(frame):
+            picked[rows] = self.best(self.scores(frame[rows]), None if available is None else available[rows])
         return picked
+
+    def predictions(self, frame: pl.DataFrame) -> Floats:
+        """(n, K): the model's outputs, with NaN for an action that has none."""
+        table = np.full((frame.height, len(self.actions)), np.nan)
+        for rows in self._blocks(frame):
+            table[rows, self.outputs] = np.nan_to_num(self.model(self.model.read(self.encoder, frame[rows])))
+        return table
+
+    def scores(self, frame: pl.DataFrame) -> Floats:
+        """(n, K): what it maximises."""
+        return self.predictions(frame)
+
+    def best(self, scores: Floats, available: Bools | None) -> Ints:
+        """The available action with the highest score in each row. NaN is below every number."""
+        scores = np.fmax(scores, -np.finfo(float).max)
+        scores = scores if available is None else np.where(available, scores, -np.inf)
+        return np.asarray(self.order[scores[:, self.order].argmax(axis=1)])
+
+    def _blocks(self, frame: pl.DataFrame) -> list[slice]:
+        step = max(BATCH_CELLS // max(self.encoder.width, len(self.actions), 256), 16)
+        return [slice(start, start + step) for start in range(0, frame.height, step)]
 
 
 @dataclass(frozen=True, eq=False)

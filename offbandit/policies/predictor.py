@@ -43,12 +43,8 @@ class TrainingRecord:
     scorer: LearnedScorer | None = None
     features: tuple[Feature, ...] | None = None  # that tell one row from another
     check: ShiftCheck | None = None
-    gains: Callable[[pl.DataFrame], pl.DataFrame] | None = None
-
-
-def no_gains(name: str) -> InputError:
-    """The error for `scores`, given a policy that cannot say what each action gains."""
-    return InputError(f"Policy {name} holds no estimates of gain, so it has no scores to write. Leave out `scores`.")
+    gains: Callable[[pl.DataFrame], pl.DataFrame] | None = None  # from the table to the columns that `scores` adds
+    gain_columns: tuple[str, ...] = ()  # those that it reads
 
 
 @dataclass(eq=False)
@@ -91,7 +87,7 @@ class Predictor:
 
     @cached_property
     def table(self) -> Table:
-        return self.contexts.table(self.policy.columns)
+        return self.contexts.table([*self.policy.columns, *self.training.gain_columns])
 
     @cached_property
     def actions(self) -> Actions:
@@ -136,7 +132,10 @@ class Predictor:
     def _check_options(self) -> None:
         roles, training = self.contexts.roles, self.training
         if self.scores and not training.gains:
-            raise no_gains(self.name)
+            raise InputError(
+                f"Policy {self.name} holds no estimates of gain, so it has no scores to write. Learn one with the "
+                "class auto, effect, regression, tree or table; or leave out `scores`."
+            )
         if not self.policy.weighs_costs and (stated := [role for role in PRICING_ROLES if role in roles.stated()]):
             raise InputError(
                 f"`{stated[0]}` tells a model of effects what to maximise, and would not change what {self.name} "

@@ -1,7 +1,7 @@
 """Trees and tables as rules that people read, and as a SQL CASE expression."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -92,6 +92,19 @@ def _without_redundant_bounds(path: Path) -> Iterator[tuple[Test, bool]]:
 def played(policy: PartitionPolicy, leaf: int) -> Any:
     """The label of the leaf's action."""
     return policy.actions.labels[policy.plays[leaf]]
+
+
+def drawn(plays: Sequence[tuple[float, Any]]) -> Any:
+    """What a mixture plays, given each member's share and label. A label that all of them play stays as it is.
+
+    >>> drawn([(0.25, "mail"), (0.5, "none"), (0.25, "none")]), drawn([(0.5, 7), (0.5, 7)])
+    ('none 75%, mail 25%', 7)
+    """
+    shares: dict[Any, float] = {}
+    for share, label in plays:
+        shares[label] = shares.get(label, 0.0) + share
+    ranked = sorted(shares, key=shares.__getitem__, reverse=True)
+    return ", ".join(f"{label} {100 * shares[label]:.3g}%" for label in ranked) if len(ranked) > 1 else ranked[0]
 
 
 def nodes(tree: Tree) -> list[Record]:

@@ -27,6 +27,7 @@ MIN_ROWS = 100  # a shorter table may well be a few unusual customers
 _MARGIN = 0.1  # of the rows: room for a few new labels, where training leads us to expect none
 _RANGES_AWAY = 3  # a number so many times the training range outside it is unseen, as when euros become cents
 _TIMES_SMALLER = 10  # and so is one so much closer to 0 than any in training, as when percents become shares
+_NEAR_ZERO = 0.005  # of the range. A feature that came this close to 0 in training may well come closer
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class TrainingInput:
         if self.low is None or self.high is None or self.low == self.high:
             return np.zeros(len(values), dtype=bool)
         margin, nearest_zero = _RANGES_AWAY * (self.high - self.low), max(self.low, -self.high, 0.0)
+        nearest_zero *= nearest_zero >= _NEAR_ZERO * (self.high - self.low)
         too_small = (values != 0) & (np.abs(values) < nearest_zero / _TIMES_SMALLER)
         return np.asarray((values < self.low - margin) | (values > self.high + margin) | too_small)
 

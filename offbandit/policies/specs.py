@@ -174,7 +174,7 @@ def _from_text(spec: str, log: Log | Contexts) -> Policy:
 
 def _checked(policy: Policy, name: str, log: Log | Contexts) -> Policy:
     """The policy, once it is known to read only columns that exist and that precede the action."""
-    require_columns(policy, log.columns, name)
+    require_columns(policy.columns, log.columns, name)
     log.roles.refuse_outcomes(policy.columns, log.columns, f"Policy {name}")
     return policy
 

@@ -4,13 +4,14 @@ import math
 from dataclasses import replace
 
 from offbandit.errors import counted
-from offbandit.findings import Findings
+from offbandit.findings import Findings, Record
 from offbandit.reports import evaluation
-from offbandit.reports.wording import number, percent
+from offbandit.reports.wording import decimals, number, percent
 from offbandit.spelling import spelled
 
 _OBJECTIVES = {"dr": "doubly robust scores", "ips": "inverse-propensity scores", "rewards": "every action's reward"}
 _OBJECTIVES["regression"] = "a regression of the logged rewards"
+_OBJECTIVES["effect"] = "a model of each action's effect"
 _SPLITS = {
     "row": "drawn at random",
     "id": "drawn at random",
@@ -26,7 +27,8 @@ def verdicts(findings: Findings) -> list[str]:
     kept = ("learned", findings.facts["baseline"])
     alone = replace(findings, results=[record for record in findings.results if record["policy"] in kept])
     personalising = [_personalising(findings)] if findings.facts["constant"] else []
-    return [*evaluation.verdicts(alone), *personalising, *evaluation.next_steps(alone)]
+    spending = [_spending(record, findings) for record in findings.details["spending"]]
+    return [*evaluation.verdicts(alone), *spending, *personalising, *evaluation.next_steps(alone)]
 
 
 def training(findings: Findings) -> str:
@@ -45,7 +47,29 @@ def holdout(findings: Findings) -> str:
     """Which rows the policy was valued on."""
     if not findings.results:
         return "No rows were held out, so no value is given. Evaluate the policy on another log."
-    return f"Valued on {counted(findings.rows, 'held-out row')}, {_SPLITS[findings.facts['split']]}."
+    facts = findings.facts
+    if facts["valued_on"] == "all rows":
+        where = f"all {findings.rows:,} rows, as it is a constant. The intervals allow for its choice among the actions"
+    else:
+        where = f"{counted(findings.rows, 'held-out row')}, {_SPLITS[facts['split']]}"
+    if (earlier := facts["refit"]) is None:
+        return f"Valued on {where}."
+    fit = f"{earlier['class']} on {counted(earlier['training_rows'], 'row')}"
+    return f"This is a refit on all rows, so the values are those of the earlier fit, {fit}. It was valued on {where}."
+
+
+def _spending(record: Record, findings: Findings) -> str:
+    """What the policy uses of a budget or a capacity, with its interval."""
+    scale, unit = (100, "%") if record["is_share"] else (1, "")
+    limit, value, low, high = (scale * record[key] for key in ("limit", "value", "low", "high"))
+    places = decimals((low, high)) if low < high else 2
+    amount, ends = f"{number(value, places)}{unit}", f"({number(low, places)}{unit} to {number(high, places)}{unit})"
+    if record["constraint"] == "capacity":
+        used = f"plays {record['of']} on {amount} of the rows {ends}"
+    else:
+        used = f"treats {amount} of the rows {ends}" if unit else f"spends {amount} per {findings.facts['per']} {ends}"
+    sentence = f"It {used}, against a {record['constraint']} of {limit:.6g}{unit}."
+    return sentence + (" That is over the limit: these rows may be unlike the training rows." if low > limit else "")
 
 
 def _personalising(findings: Findings) -> str:
@@ -64,7 +88,8 @@ def _personalising(findings: Findings) -> str:
         "worse": "Personalising loses",
         "inconclusive": "The log cannot tell whether personalising pays",
     }[result]
-    return f"{opening}: the lift over {constant}, the best single action in training, is {lift}."
+    best = "the best untargeted policy" if constant.startswith("random:") else "the best single action"
+    return f"{opening}: the lift over {constant}, {best} in training, is {lift}."
 
 
 def certificate(findings: Findings) -> str | None:

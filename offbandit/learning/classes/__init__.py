@@ -22,15 +22,17 @@ from dataclasses import replace
 from typing import Any
 
 from offbandit.errors import InputError
-from offbandit.learning.classes.auto import AutoClass, ClassSelection
+from offbandit.learning.classes.auto import AutoClass, under
 from offbandit.learning.classes.base import ClassSpec, Members, PolicyClass, Scope
 from offbandit.learning.classes.boosting import BoostingClass
 from offbandit.learning.classes.constant import ConstantClass
+from offbandit.learning.classes.effect import EffectClass
 from offbandit.learning.classes.finite import FiniteClass
 from offbandit.learning.classes.forest import ForestClass
 from offbandit.learning.classes.linear import LinearClass
 from offbandit.learning.classes.regression import RegressionClass
 from offbandit.learning.classes.scorer import ScorerClass
+from offbandit.learning.classes.selection import ClassSelection
 from offbandit.learning.classes.table import TableClass
 from offbandit.learning.classes.tree import TreeClass
 from offbandit.learning.classes.user_models import class_of_model
@@ -38,7 +40,7 @@ from offbandit.policies.objects import load_object, names_object
 from offbandit.policies.user_models import UserModel
 from offbandit.specs import parse_spec
 
-__all__ = ["CLASSES", "PolicyClass", "Scope", "parse_class", "parse_classes"]
+__all__ = ["CLASSES", "PolicyClass", "Scope", "parse_class", "parse_classes", "under"]
 
 CLASSES: dict[str, type[PolicyClass]] = {
     "auto": AutoClass,
@@ -50,6 +52,7 @@ CLASSES: dict[str, type[PolicyClass]] = {
     "forest": ForestClass,
     "boosting": BoostingClass,
     "regression": RegressionClass,
+    "effect": EffectClass,
     "scorer": ScorerClass,
 }
 

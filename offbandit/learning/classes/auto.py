@@ -1,142 +1,154 @@
-"""The class `auto`, and the choice among several classes by cross-validation."""
+"""The class `auto`, and how a problem's costs and constraints reach any class."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from operator import itemgetter
 
 import numpy as np
 
-from offbandit.arrays import Bools, Floats, total_by
-from offbandit.engine import Threads, progress
+from offbandit.engine import progress
+from offbandit.findings import Record
 from offbandit.learning.classes.base import ClassSpec, Fitted, PolicyClass
+from offbandit.learning.classes.constant import ConstantClass
+from offbandit.learning.classes.constrained import ConstrainedClass, UnmetConstraintError, predicted_rows
+from offbandit.learning.classes.selection import TIE_SHARE, ClassSelection, simplest_first
+from offbandit.learning.problem import LearningProblem
 from offbandit.learning.rows import ScoredBatch, TrainingRows
-from offbandit.logs.batch import Batch
-from offbandit.logs.roles import unique
 
-AUTO_CANDIDATES = ("table", "tree:depth=1,min_leaf=0.02", "tree:depth=2,min_leaf=0.02", "linear", "regression")
+RULE_CLASSES = ("table", "tree:depth=1,min_leaf=0.02", "tree:depth=2,min_leaf=0.02")
+FULL_INFORMATION_CLASSES = ("linear", "regression")
 
-# A finite class gives rules that can be read and checked, which is worth a small loss. So it ties with the best class
-# if it is behind by no more than either of these: the first gap is within noise, and the second too small to matter.
-TIE_ERRORS = 0.5  # standard errors of the paired difference
-TIE_SHARE = 0.02  # of the best class's lead over the simplest
-
-
-@dataclass(frozen=True)
-class ClassSelection(PolicyClass):
-    """The simplest candidate that ties with the best in cross-validation, fitted again on all rows."""
-
-    candidates: tuple[PolicyClass, ...]
-
-    ignores_row_offsets = False  # a candidate may be a regression
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return unique(column for candidate in self.candidates for column in candidate.columns)
-
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        return unique(column for candidate in self.candidates for column in candidate.inputs)
-
-    def require_storable(self) -> None:
-        for candidate in self.candidates:
-            candidate.require_storable()
-
-    def require_rules(self) -> None:
-        for candidate in self.candidates:
-            candidate.require_rules()
-
-    def worth_trying(self, batch: Batch) -> list[PolicyClass]:
-        """Every class that the user named is tried."""
-        return list(self.candidates)
-
-    def learn(self, rows: TrainingRows) -> Fitted:
-        sample = rows.sample
-        # Simplest first. The sort is stable, so infinite classes keep the order in which they were given.
-        sized = sorted(
-            ((_log_size(each, sample.batch), each) for each in self.worth_trying(sample.batch)), key=itemgetter(0)
-        )
-        candidates, finite = [each for _, each in sized], np.isfinite([size for size, _ in sized])
-        if len(candidates) == 1 or not (folds := _validation_folds(sample.batch, self.scope.seed)):
-            return candidates[0].learn(rows)
-        totals, weight = _cross_validate(candidates, sample, folds)
-        scores = totals.sum(axis=1) / weight.sum()
-        behind = scores.max() - scores
-        errors = np.linalg.norm(totals[scores.argmax()] - totals - behind[:, None] * weight, axis=1) / weight.sum()
-        ties = behind <= finite * np.maximum(TIE_ERRORS * errors, TIE_SHARE * behind[0]) + 1e-12
-        chosen = candidates[int(ties.argmax())]
-        fitted = chosen.learn(rows)
-        tried = tuple(
-            {"class": each.name, "score": float(score), "error": float(error), "chosen": each is chosen}
-            for each, score, error in zip(candidates, scores, errors, strict=True)
-        )
-        # Any candidate might have been chosen, so the certificate's union bound must cover all of them.
-        log_size = None if fitted.log_size is None else fitted.log_size + math.log(len(candidates))
-        return replace(fitted, log_size=log_size, tried=tried)
+_COMPARED_ROWS = 30_000  # predictions have no noise, so these are enough to tell how well a rule follows them
+# On noise, the model expects personalising to gain about a tenth of the standard error of the log's mean reward, and a
+# real effect that it can barely find gains about two. A constant is kept if it is behind by at most this many.
+_CONSTANT_ERRORS = 0.25
+_LONG_LOG = 2  # times the rows in memory. From here, rules that are fitted to the scores of every row are better
 
 
 @dataclass(frozen=True)
-class AutoClass(ClassSelection):
-    """The choice among a constant, a table, shallow trees, a linear policy and a regression.
+class AutoClass(PolicyClass):
+    """The class `effect`, or a constant, a table or a shallow tree that does as well by that model's own estimates.
 
-    Policies that the user lists are one more candidate, as a finite class. A candidate that does not suit the log is
-    skipped (see `PolicyClass.suits`). Where actions have features, it is the class `scorer`, which can play new ones.
+    Policies that the user lists are a finite class, and cross-validation chooses between that and this. Where actions
+    have features, it is the class `scorer`, which can play new ones.
 
     Objective:
-        max over classes c of Σ_i w_i Γ[i, π_c(x_i)], where π_c was fitted in class c without row i's fold.
+        max over policies π of Σ_i w_i μ(x_i, π(x_i)), where μ is the stack of models of the class `effect`.
 
     Search:
-        Cross-validation on the rows in memory. The smallest class that ties with the best is fitted again on all rows.
+        Each class of rules that suits the log is fitted to μ, which has far less noise than the scores. The smallest
+        one that keeps 98% of the model's gain over the best constant is taken. With full information the scores have
+        no noise from unseen rewards, so there the choice is by cross-validation, with `linear` and `regression`.
 
     References:
-        Stone (1974), Cross-validatory choice and assessment of statistical predictions.
+        Hahn, Murray and Carvalho (2020), Bayesian regression tree models for causal inference, for fitting the fit.
     """
 
+    effect: PolicyClass
+    rules: tuple[PolicyClass, ...]  # the constant first
+    others: tuple[PolicyClass, ...]  # for full information
+    needs_rules: bool = False
+    problem: LearningProblem | None = None
+
     takes_members = True
+    ignores_row_offsets = False
 
     @classmethod
     def from_spec(cls, spec: ClassSpec) -> PolicyClass:
-        if spec.scope.needs_scorer or (spec.scope.action_features and not spec.members):
-            return spec.parse("scorer", spec.scope)
-        names = ["constant", *(["finite"] if spec.members else []), *(AUTO_CANDIDATES if spec.scope.features else ())]
-        return cls(spec.text, spec.scope, tuple(spec.parse(name, spec.scope, spec.members) for name in names))
+        scope = spec.scope
 
-    def worth_trying(self, batch: Batch) -> list[PolicyClass]:
-        return [candidate for candidate in self.candidates if candidate.suits(batch)]
+        def parsed(*names: str) -> tuple[PolicyClass, ...]:
+            return tuple(spec.parse(name, scope, spec.members) for name in names)
+
+        if scope.needs_scorer or (scope.action_features and not spec.members):
+            return spec.parse("scorer", scope)
+        own = spec.parse("constant", scope)
+        if scope.features:
+            rules, others = (own, *parsed(*RULE_CLASSES)), parsed(*FULL_INFORMATION_CLASSES)
+            own = cls(spec.text, scope, spec.parse("effect", scope), rules, others)
+        return _WithMembers(spec.text, scope, (own, *parsed("finite"))) if spec.members else own
+
+    def with_rules(self) -> PolicyClass:
+        return replace(self, needs_rules=True, others=())
+
+    def learn(self, rows: TrainingRows) -> Fitted:
+        sample = rows.sample
+        if sample.feedback is None or not self.effect.suits(sample.batch):
+            suited = tuple(each for each in (*self.rules, *self.others) if each.suits(sample.batch))
+            return under(ClassSelection(self.name, self.scope, suited), self.problem).learn(rows)
+        fits = [self.effect.learn(TrainingRows(outcome)) for outcome in sample.outcomes or (sample,)]
+        models, best = [fitted.reward_model for fitted in fits if fitted.reward_model], fits[0]
+        some = sample.batch.draw(self.scope.seed, "rules") < _COMPARED_ROWS / len(sample)
+        some = some if some.any() else ~some
+        compared = sample if some.all() or self._is_constrained else sample.take(some)
+        believed = predicted_rows(compared, models, self.problem)
+        if self.problem:
+            constrained = ConstrainedClass(self.effect.name, self.scope, self.effect, self.problem)
+            best = constrained.of_models(best, models, believed, compared, np.ones(len(compared), dtype=bool))
+        fitted, tried = self._choose(best, believed, compared, _standard_error(sample))
+        if fitted is not best and rows.count > _LONG_LOG * len(sample) and not self._is_constrained:
+            fitted = fitted.policy_class.learn(rows)
+        else:
+            fitted = replace(fitted, sampled=best.sampled)
+        return replace(fitted, log_size=None, tried=tried, reward_model=models[0])
+
+    @property
+    def _is_constrained(self) -> bool:
+        return bool(self.problem and self.problem.constraints)
+
+    def _follow(self, rules: PolicyClass, believed: ScoredBatch, rows: ScoredBatch) -> Fitted:
+        """The best policy of a class of rules by the model's estimates."""
+        if self.problem and self.problem.constraints:
+            return ConstrainedClass(rules.name, self.scope, rules, self.problem).solved(believed, rows)
+        return rules.learn(TrainingRows(believed))
+
+    def _choose(
+        self, best: Fitted, believed: ScoredBatch, rows: ScoredBatch, error: float
+    ) -> tuple[Fitted, tuple[Record, ...]]:
+        """The simplest rules that tie with the model's own policy, or else that; and the estimated value of each."""
+        classes = simplest_first([each for each in self.rules if each.suits(rows.batch)], rows.batch)
+        fits, failure = [], None
+        for done, each in enumerate(classes, start=1):
+            try:
+                fits.append(self._follow(each, believed, rows))
+            except UnmetConstraintError as error_of_class:
+                failure = error_of_class
+            progress.get()("Looking for rules", done, len(classes))
+        if not (fits := fits if self.needs_rules else [*fits, best]):
+            raise failure or AssertionError
+        fewest = min(len(fitted.notices) for fitted in fits)  # a notice says that a guardrail was missed
+        values = [(believed.value(fitted.policy), fitted) for fitted in fits if len(fitted.notices) == fewest]
+        top = max(value for value, _ in values)
+
+        def allowed(fitted: Fitted) -> float:
+            noise = _CONSTANT_ERRORS * error if isinstance(fitted.policy_class, ConstantClass) else 0.0
+            return max(TIE_SHARE * (top - values[0][0]), noise) + 1e-12
+
+        chosen = next(fitted for value, fitted in values if top - value <= allowed(fitted))
+        return chosen, tuple(
+            {"class": fitted.policy_class.name, "score": value, "error": None, "chosen": fitted is chosen}
+            for value, fitted in values
+        )
 
 
-def _log_size(candidate: PolicyClass, batch: Batch) -> float:
-    return math.inf if (size := candidate.log_size(batch)) is None else size
+@dataclass(frozen=True)
+class _WithMembers(ClassSelection):
+    """`auto`, beside the user's own policies."""
+
+    takes_members = True
 
 
-def _validation_folds(batch: Batch, seed: int) -> list[Bools]:
-    """The validation rows of each fit. Short logs get more folds, to waste no rows; for long ones, one is enough."""
-    count = 5 if len(batch) <= 3_000 else 3
-    fold = (batch.draw(seed, "validation") * count).astype(np.int64)
-    folds = [fold == number for number in range(count if len(batch) <= 60_000 else 1)]
-    return [held for held in folds if 0 < held.sum() < len(batch)]
+def under(policy_class: PolicyClass, problem: LearningProblem | None) -> PolicyClass:
+    """The class, made to maximise the problem's net within its constraints."""
+    if problem is None:
+        return policy_class
+    if isinstance(policy_class, AutoClass):
+        return replace(policy_class, problem=problem)
+    if isinstance(policy_class, ClassSelection):
+        return replace(policy_class, candidates=tuple(under(each, problem) for each in policy_class.candidates))
+    return ConstrainedClass(policy_class.name, policy_class.scope, policy_class, problem)
 
 
-def _cross_validate(candidates: list[PolicyClass], sample: ScoredBatch, folds: list[Bools]) -> tuple[Floats, Floats]:
-    """Each candidate's total score on each validation unit, (candidates, units), and the units' weights.
-
-    Rows are summed within a unit because only units are independent, which the standard errors need.
-    """
-    scores, validated = np.zeros((len(candidates), len(sample))), np.any(folds, axis=0)
-
-    def trials() -> Iterator[tuple[int, Bools, TrainingRows, ScoredBatch]]:
-        for held in folds:
-            fitting, validation = TrainingRows(sample.take(~held)), sample.take(held)
-            for index in reversed(range(len(candidates))):  # the slowest starts first
-                yield index, held, fitting, validation
-
-    def run(trial: tuple[int, Bools, TrainingRows, ScoredBatch]) -> None:
-        index, held, fitting, validation = trial
-        policy = candidates[index].learn(fitting).policy
-        scores[index, held] = policy.choose(validation.batch).average(validation.scores)
-
-    for done, _ in enumerate(Threads().map(run, trials()), start=1):
-        progress.get()("Choosing a class", done, len(folds) * len(candidates))
-    units, unit = np.unique(sample.batch.key[validated], return_inverse=True)
-    totals = [total_by(unit, (values * sample.weight)[validated], len(units)) for values in (*scores, 1.0)]
-    return np.array(totals[:-1]), totals[-1]
+def _standard_error(rows: ScoredBatch) -> float:
+    """Of the mean reward, once the baseline is taken out."""
+    assert rows.residual is not None
+    return math.sqrt(np.cov(rows.residual, aweights=rows.weight, ddof=0) / len(rows))

@@ -14,6 +14,7 @@ from offbandit.logs.batch import Batch
 from offbandit.logs.log import Log
 from offbandit.logs.roles import no_features
 from offbandit.policies.base import Policy
+from offbandit.policies.learned import Argmax
 from offbandit.policies.partitions import Tree
 from offbandit.specs import Setting
 
@@ -77,6 +78,7 @@ class Fitted:
     selection_rows: Callable[[Batch], Bools] | None = None  # the rows of the argmax, if the others fitted the members
     constant: Tree | None = None  # the best constant policy on the same rows, if the search found it on the way
     sampled: int | None = None  # the number of rows that it learned from, if it read only the sample
+    reward_model: Argmax | None = None  # whose outputs estimate each action's reward, if the search fitted one
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class PolicyClass(ABC):
     gives_rules: ClassVar[bool] = False  # its policies are trees or tables, which can be printed and exported as SQL
     reads_scores: ClassVar[bool] = True  # False if the logged rewards are all that it needs
     takes_members: ClassVar[bool] = False  # it uses the policies that the user lists
+    memorises: ClassVar[bool] = False  # its policies may play otherwise on their training rows than on new ones
     ignores_row_offsets: ClassVar[bool] = True  # a number added to all the scores of a row never changes the policy
 
     @classmethod
@@ -134,10 +137,11 @@ class PolicyClass(ABC):
     def require_storable(self) -> None:  # noqa: B027 - most classes are
         """Refuse, before any fitting, if a policy file could not hold the result."""
 
-    def require_rules(self) -> None:
-        """Refuse, before any fitting, unless the result is sure to be a tree or a table."""
+    def with_rules(self) -> "PolicyClass":
+        """The part of this class whose policies are trees or tables. It is refused, before any fitting, if none is."""
         if not self.gives_rules:
             raise InputError(
                 f"`sql` needs a class that gives rules, and {self.name} does not. "
                 "Use `classes='tree'` or `classes='table'`."
             )
+        return self

@@ -37,6 +37,7 @@ class LinearClass(ModelBasedClass):
     penalty: float
 
     settings: ClassVar[Mapping[str, Setting]] = {"penalty": positive(1.0)}
+    memorises = False
 
     def fit_model(self, rows: ScoredBatch, encoder: Encoder) -> tuple[Model, Ints] | None:
         from scipy.optimize import minimize

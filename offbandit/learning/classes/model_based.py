@@ -1,8 +1,8 @@
 """The base of the classes that fit a model f, and play argmax_a f(x)[a]; and two reductions to supervised learning."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from offbandit.learning.rows import ScoredBatch, TrainingRows
 from offbandit.logs.batch import Batch
 from offbandit.logs.features import Encoder
 from offbandit.policies.learned import Argmax
-from offbandit.policies.models import Model, Singles, model_inputs
+from offbandit.policies.models import LinearLayer, Model, Singles, model_inputs
 
 MAX_INPUTS = 25_000  # with one for each level of a category
 MAX_INPUT_VALUES = 1 << 26  # rows times inputs: 256 MB in single precision. Beyond this, the rows are sampled
@@ -23,6 +23,9 @@ MAX_INPUT_VALUES = 1 << 26  # rows times inputs: 256 MB in single precision. Bey
 @dataclass(frozen=True)
 class ModelBasedClass(PolicyClass):
     """A class whose policy is the argmax of a model's outputs. It learns from the rows in memory only."""
+
+    predicts_rewards: ClassVar[bool] = False  # the outputs estimate the rewards, up to a number for each row
+    memorises = True
 
     @abstractmethod
     def fit_model(self, rows: ScoredBatch, encoder: Encoder) -> tuple[Model, Ints] | None:
@@ -49,8 +52,11 @@ class ModelBasedClass(PolicyClass):
             sample = sample.take(sample.batch.draw(self.scope.seed, "wide") < MAX_INPUT_VALUES / width / len(sample))
         found = self.fit_model(sample, encoder) if width and sample.observed_actions.sum() > 1 else None
         constant = ConstantClass(self.name, self.scope).learn(TrainingRows(sample))
-        policy = constant.policy if found is None else Argmax(sample.batch.actions, rows.order, encoder, *found)
-        return Fitted(policy, self, constant=constant.constant, sampled=len(sample))
+        logged = np.flatnonzero(sample.observed_actions)
+        means = LinearLayer(np.zeros((width, len(logged))), sample.means[logged]), logged
+        argmax = Argmax(sample.batch.actions, rows.order, encoder, *(found or means))
+        fitted = Fitted(argmax if found else constant.policy, self, constant=constant.constant, sampled=len(sample))
+        return replace(fitted, reward_model=argmax) if self.predicts_rewards else fitted
 
 
 def classification_weights(rows: ScoredBatch) -> Floats:

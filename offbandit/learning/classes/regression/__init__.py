@@ -1,6 +1,6 @@
 """The class `regression`. `ridge`, `kernel` and `forest` fit its models, and `stacking` combines them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,7 +17,9 @@ from offbandit.logs.features import Encoder
 from offbandit.policies.models import Chain, LinearLayer, Model, Scaling, Sum, model_inputs
 from offbandit.specs import Setting, whole
 
-_PRIOR_ROWS = 2.0  # pseudo-observations at the mean of all rows, so that one lucky row cannot make an action best
+PRIOR_ROWS = 2.0  # pseudo-observations at the mean of all rows, so that one lucky row cannot make an action best
+_CENTRES, _TREES = 400, 50
+_MIN_SHARE = 0.01
 _MAX_LINEAR_INPUTS = 2_000  # the linear model takes a time that grows as the cube of this
 
 
@@ -46,43 +48,61 @@ class RegressionClass(ModelBasedClass):
     centres: int
     trees: int
 
-    settings: ClassVar[Mapping[str, Setting]] = {"centres": whole(400, 1, 4_000), "trees": whole(50, 5, 10_000)}
+    settings: ClassVar[Mapping[str, Setting]] = {
+        "centres": whole(_CENTRES, 1, 4_000),
+        "trees": whole(_TREES, 5, 10_000),
+    }
     ignores_row_offsets = False
+    predicts_rewards = True
+    memorises = False
 
     def fit_model(self, rows: ScoredBatch, encoder: Encoder) -> tuple[Model, Ints] | None:
-        rng, inputs = np.random.default_rng(self.scope.seed), model_inputs(encoder, rows.batch.frame)
-        groups, means = _groups(rows, inputs)
+        inputs, logged = model_inputs(encoder, rows.batch.frame), np.flatnonzero(rows.observed_actions)
+        if rows.residual is None:
+            target, members = np.where(rows.offered, rows.scores, rows.means)[:, logged], [np.arange(len(rows))]
+        else:
+            target, members = rows.residual[:, None], [np.flatnonzero(rows.batch.action == each) for each in logged]
+        groups, means = output_groups(inputs, target, rows.weight, members)
         if not error_of_means(groups):
             return None
-        fits = kernel_models(groups, inputs, self.centres, rng)
-        fits += [_linear(groups)] if inputs.shape[1] <= _MAX_LINEAR_INPUTS else []
-        fits += forest_models(groups, fits, self.trees, rng)
-        scaled = [
-            Chain((fit.model, Scaling(np.full(len(means), share), np.zeros(len(means)))))
-            for fit, share in zip(fits, stack(groups, fits)[0], strict=True)
-            if share > 0
-        ]
-        return Sum((LinearLayer(np.zeros((inputs.shape[1], len(means))), means), *scaled)), np.flatnonzero(
-            rows.observed_actions
-        )
+        fits = base_models(groups, inputs, self.scope.seed, self.centres, self.trees)
+        return weighted_sum(inputs.shape[1], means, [fit.model for fit in fits], stack(groups, fits)[0]), logged
 
 
-def _groups(rows: ScoredBatch, inputs: Any) -> tuple[list[OutputGroup], Floats]:
-    """The rows from which each observed action is learned, with targets centred on its mean; and those means."""
-    weight, logged = (rows.weight / rows.weight.mean())[:, None], np.flatnonzero(rows.observed_actions)
-    if rows.residual is None:
-        target, members = np.where(rows.offered, rows.scores, rows.means)[:, logged], [np.arange(len(rows))]
-    else:
-        target, members = rows.residual[:, None], [np.flatnonzero(rows.batch.action == action) for action in logged]
+def output_groups(
+    inputs: Any, target: Floats, weight: Floats, members: Sequence[Ints | slice]
+) -> tuple[list[OutputGroup], Floats]:
+    """A group for each set of rows, with the (n, outputs) targets centred on its means; and all those means."""
+    weight = (weight / weight.mean())[:, None]
     overall, low, high = (weight * target).mean(), target.min(), target.max()
     means = [
-        overall + (weight[m] * (target[m] - overall)).sum(axis=0) / (weight[m].sum() + _PRIOR_ROWS) for m in members
+        overall + (weight[m] * (target[m] - overall)).sum(axis=0) / (weight[m].sum() + PRIOR_ROWS) for m in members
     ]
     groups = [
-        OutputGroup(inputs.T.take(m, axis=1).T, target[m] - mean, weight[m], (low - mean, high - mean))
+        OutputGroup(np.asfortranarray(inputs.T[:, m].T), target[m] - mean, weight[m], (low - mean, high - mean))
         for m, mean in zip(members, means, strict=True)
     ]
     return groups, np.concatenate(means)
+
+
+def base_models(
+    groups: list[OutputGroup], inputs: Any, seed: int, centres: int = _CENTRES, trees: int = _TREES
+) -> list[BaseModelFit]:
+    """The kernel, linear and forest models, each fitted on its own."""
+    rng = np.random.default_rng(seed)
+    fits = kernel_models(groups, inputs, centres, rng)
+    fits += [_linear(groups)] if inputs.shape[1] <= _MAX_LINEAR_INPUTS else []
+    return fits + forest_models(groups, fits, trees, rng)
+
+
+def weighted_sum(width: int, means: Floats, models: Sequence[Model], shares: Floats) -> Model:
+    """m + Σ_j s_j f_j(x), on so many inputs. A model with next to no share is left out."""
+    scaled = (
+        Chain((model, Scaling(np.full(len(means), share), np.zeros(len(means)))))
+        for model, share in zip(models, shares, strict=True)
+        if share > _MIN_SHARE
+    )
+    return Sum((LinearLayer(np.zeros((width, len(means))), means), *scaled))
 
 
 def _linear(groups: list[OutputGroup]) -> BaseModelFit:
