@@ -216,7 +216,7 @@ class _Summaries:
         """
         missed = np.maximum(-spread.low, spread.high) if known else np.sqrt(spread.squares)
         scale = next(iter(self.scan.scales.values()))
-        variance = max((scale.outcome.deviation / scale.step) ** 2, 1e-6)
+        variance = max((scale.weighted.deviation / scale.step) ** 2, 1e-6)
         extreme = (missed + spread.missing) ** 2 / variance if self.is_firm else spread.missing**2
         return np.where(where, spread.squares + extreme + 1, 0.0)
 

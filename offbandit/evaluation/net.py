@@ -6,7 +6,7 @@ its own count of rare rewards. The cost is taken off here, at the end.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from statistics import NormalDist
 
@@ -66,9 +66,9 @@ class NetComparison(Comparison):
     def value_ends(self) -> Range | None:
         alpha = self._shared(self.alpha, self.cost.is_constant[0])
         cost = replace(self._cost, alpha=alpha)
-        if not (self._has_interval(self.policy) and cost.value_ends and cost.value is not None):
+        ends = (self._worth if alpha == self.alpha else replace(self._worth, alpha=alpha)).value_ends
+        if not (ends and cost.value_ends and cost.value is not None):
             return None
-        ends = self.intervals.value(self.policy, alpha)
         estimands = value_of(self._normalised(self.policy)), value_of(cost.policy)
         margins = [self._factor * (end - cost.value) for end in cost.value_ends]
         return self._less_cost(self.policy.value, ends, self.known[0], margins, estimands, alpha)
@@ -81,7 +81,7 @@ class NetComparison(Comparison):
         alpha = self._shared(self.joint_alpha, all(self.cost.is_constant))
         cost = replace(self._cost, joint_alpha=alpha)
         assert cost.lift is not None and cost.lift_ends is not None
-        ends = Comparison.lift_interval(replace(self, joint_alpha=alpha), policy, baseline, parts)
+        ends = replace(self._worth, joint_alpha=alpha).lift_interval(policy, baseline, parts)
         longer = policy.statistics.observations / self.policy.statistics.observations  # where a longer log is planned
         margins = [self._factor * (end - cost.lift) / math.sqrt(longer) for end in cost.lift_ends]
         order = -1 if self.mirrored else 1
@@ -89,6 +89,15 @@ class NetComparison(Comparison):
         estimands = lift_of(first, second, self.parts or {}), lift_of(spent, spent_by_second, cost.parts or {})
         lift = None if policy.value is None or baseline.value is None else policy.value - baseline.value
         return self._less_cost(lift, ends, self.known_lift, margins, estimands, alpha, longer)
+
+    @property
+    def is_weak(self) -> bool:
+        return self._worth.is_weak
+
+    @cached_property
+    def _worth(self) -> Comparison:
+        """Of value × reward alone."""
+        return Comparison(**{field.name: getattr(self, field.name) for field in fields(Comparison)})
 
     @property
     def _cost(self) -> CostComparison:
@@ -136,8 +145,9 @@ def _joint_errors(worth: Estimand, cost: Estimand, modelled: bool, factor: float
     assert joint is not None
     influence = np.zeros((2, joint.mean.shape[1]))  # the columns are those of `Summariser.with_cost`
     influence[0, [0, 3 if modelled else 1, 2]] = worth.gradient
-    influence[1, 4:7] = factor * cost.gradient
+    influence[1, 4:7] = np.sign(factor) * cost.gradient
     influence[:, -1] = -influence @ joint.sums / joint.sums[-1]
     covariance = influence @ joint.covariance @ influence.T * joint.count.sum() / joint.sums[-1] ** 2
     errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
-    return errors, float(np.clip(covariance[0, 1] / errors.prod(), -1, 1)) if errors.min() > 1e-12 else 0.0
+    correlation = float(np.clip(covariance[0, 1] / errors.prod(), -1, 1)) if errors.min() > 1e-12 else 0.0
+    return errors * (1, abs(factor)), correlation

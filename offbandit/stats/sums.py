@@ -29,8 +29,10 @@ def interval_of_sum(first: Spread, second: Spread, correlation: float) -> Range:
     """
 
     def margin(one: float, other: float) -> float:
-        shared = one * other if correlation > 0 else min(one, first.normal) * min(other, second.normal)
-        return math.sqrt(max(one**2 + other**2 + 2 * correlation * shared, 0.0))
+        apart = math.hypot(one, other)  # the unit in which to multiply, since a square could overflow
+        if correlation < 0:
+            one, other = min(one, first.normal), min(other, second.normal)
+        return apart * math.sqrt(max(1 + 2 * correlation * (one / apart) * (other / apart), 0.0)) if apart else 0.0
 
     total = first.estimate + second.estimate
     return (

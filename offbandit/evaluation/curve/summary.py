@@ -182,10 +182,8 @@ class Curve:
 
     def _margin(self, influence: Floats, jump: Floats, alpha: float) -> Floats:
         t = student_t(alpha / 2, self._groups - 1)
-        return np.asarray(t * np.sqrt(self._variance(influence) + (t * jump) ** 2))
-
-    def _variance(self, influence: Floats) -> Floats:
-        return np.asarray((influence**2).sum(axis=0) * self._groups / max(self._groups - 1, 1))
+        error = np.hypot.reduce(influence, axis=0, initial=0) * math.sqrt(self._groups / max(self._groups - 1, 1))
+        return np.asarray(t * np.hypot(error, t * jump))
 
     @cached_property
     def _obstacle(self) -> str | None:
@@ -263,6 +261,7 @@ class Curve:
             return None
         peak = judged[value[judged].argmax()]
         varying = influence[:, judged[influence[:, judged].any(axis=0)]]
+        varying /= np.abs(varying).max(axis=0)
         tests = effective_tests(correlations(varying.T @ varying), alpha)
         margin = float(self._margin(influence, jump, alpha / tests)[peak])
         behind = self._margin(
