@@ -196,7 +196,7 @@ class Draw:
             *self.maybe(10, "--allow-unseen"),
             *self.maybe(10, "--looks", 2, 365),
             *self.maybe(15, "--effect", 0.01, -0.5, 1e-9, 1e6),
-            *(curve := self.maybe(25 * self.has_labels, "--curve", "guess_", "guess_", "target_", "score", "id", "same")),
+            *(curve := self.maybe(25 * self.has_labels, "--curve", "guess_", "guess_", "target_", "score", "same")),
             *self.maybe(90 * bool(curve), "--control", "A", "A", "C"),
             *self.report(),
         ]

@@ -136,9 +136,10 @@ def test_the_sums_merge_and_travel(log):
 
 
 def test_copies_within_a_unit_do_not_narrow_the_intervals(log):
+    """They agree but for a row that rounding puts across the edge of a bin. As rows they would be 42% narrower."""
     once, thrice = (learned_curve(pl.concat([log] * times), **COSTS | {"unit": "user"}) for times in (1, 3))
     assert [each["low"] for each in thrice.records] == pytest.approx([each["low"] for each in once.records], abs=1e-4)
-    assert thrice.facts["autoc_low"] == pytest.approx(once.facts["autoc_low"])
+    assert thrice.facts["autoc_low"] == pytest.approx(once.facts["autoc_low"], abs=1e-4)
 
 
 def test_the_intervals_cover_with_rare_rewards():

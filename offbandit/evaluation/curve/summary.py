@@ -34,7 +34,7 @@ _MAX_SLACK = 0.05  # how far off the weights may be besides, where the propensit
 _ROUNDING = 1e-12  # of the rewards' range
 
 
-class Points(NamedTuple):
+class BudgetEstimates(NamedTuple):
     """An estimate at each of J budgets."""
 
     value: Floats  # (J,)
@@ -125,14 +125,14 @@ class Curve:
         return np.pad(self.scan.thresholds.take(nearest[1:-1], mode="clip"), 1, constant_values=np.nan)
 
     @cached_property
-    def _gross(self) -> Points:
+    def _gross(self) -> BudgetEstimates:
         return self._less_spend(0.0)
 
     @cached_property
-    def _net(self) -> Points:
+    def _net(self) -> BudgetEstimates:
         return self._less_spend(0.0 if self.scan.by_share else 1.0)
 
-    def _less_spend(self, charge: float) -> Points:
+    def _less_spend(self, charge: float) -> BudgetEstimates:
         """The gain less `charge` times the spend.
 
         The threshold is set by the same rows, so a group that spends more than its share pushes other rows out of the
@@ -148,7 +148,7 @@ class Curve:
         influence = (by_group - totals.size[:, None] * by_group.sum(axis=0) / self._size) / self._size
         largest = (self._bought * totals.arrivals.any(axis=(0, 2))).max(axis=1)  # under 1 within the first tie
         jump = largest * self._heavy_weights(self._bought) * self._large_residual / self._size
-        return Points(self._bought @ by_bin - charge * budgets, influence, jump)
+        return BudgetEstimates(self._bought @ by_bin - charge * budgets, influence, jump)
 
     def _heavy_weights(self, bought: Floats) -> Floats:
         """Σ w³ / Σ w² among the rows that count. They may have missed the heavy ones, so it is at least Σ w² / Σ w."""
@@ -176,7 +176,7 @@ class Curve:
     def _groups(self) -> int:
         return int(np.count_nonzero(self.totals.size))
 
-    def _margins(self, points: Points, alpha: float) -> Floats:
+    def _margins(self, points: BudgetEstimates, alpha: float) -> Floats:
         """NaN where there is no interval."""
         return np.where(self._has_interval, self._margin(points.influence, points.jump, alpha), np.nan)
 
