@@ -65,8 +65,8 @@ class World(NamedTuple):
         action = (rng.random((rows, 1)) > chances.cumsum(axis=1)[:, :-1]).sum(axis=1)
         return x, action, self.reward(rng, self.means(x)[np.arange(rows), action]), chances
 
-    def test(self):
-        return self.contexts(np.random.default_rng([0, 1]), (TEST_ROWS, self.features))
+    def test(self, rows=TEST_ROWS):
+        return self.contexts(np.random.default_rng([0, 1]), (rows, self.features))
 
     def regret(self, played):
         """Of these actions on the test rows, as a percentage of the best constant action's."""
@@ -164,5 +164,60 @@ SHAPES = {
     "segments": World(30_000, 12, segments, converts, (0, 0, 0)),
 }
 
-GROUPS = {"main": MAIN, "shapes": SHAPES}
+# These were written once the learner was fixed, to differ from what it assumes. Nothing was tuned to them.
+
+
+def correlated(rng, shape):
+    """Skewed features that share a factor. The last four are flags."""
+    x = 0.7 * rng.standard_normal(shape) + 0.7 * rng.standard_normal((shape[0], 1))
+    return np.column_stack([np.exp(x[:, :3] / 2), x[:, 3:-4], x[:, -4:] > 0.5])
+
+
+def wave(x):
+    return around(np.cos(x[:, 2] + x[:, 3]), 0.5 * np.sin(1.5 * (x[:, 0] + x[:, 1])))
+
+
+def three_way(x):
+    return around(x[:, 3] * x[:, 4], 0.9 * (x[:, :3] > -0.3).all(axis=1) - 0.25)
+
+
+def ring(x):
+    return around(x[:, 0], 0.4 * np.tanh(2.4 - np.square(x[:, :3]).sum(axis=1)))
+
+
+def added_chance(x):
+    return sigmoid(-3 + 0.8 * x[:, [3]] + 0.5 * x[:, [-1]]) + arms(0, 0.02 + 0.018 * np.tanh(x[:, 4] - x[:, 5]))
+
+
+def bigger_baskets(x):
+    return 6 * np.exp(0.3 * x[:, [2]] + arms(0, 0.1 + 0.3 * np.tanh(x[:, 0] + x[:, 1])))
+
+
+def one_in_ten_buys(rng, mean):
+    return converts(rng, np.full(len(mean), 0.1)) * 10 * mean * rng.lognormal(-0.32, 0.8, len(mean))
+
+
+def six_offers(x):
+    return np.log(x[:, [0]]) + 0.2 * np.tanh(x[:, 3:9] - x[:, [9]]) + 0.15 * x[:, [-1]] * (np.arange(6) % 2)
+
+
+def favouring(x):
+    odds = np.exp(0.6 * x[:, 4:10])
+    return 0.05 + 0.7 * odds / odds.sum(axis=1, keepdims=True)
+
+
+def heavy_tailed(rng, mean):
+    return mean + rng.standard_t(3, len(mean)) / 2
+
+
+FURTHER = {
+    "wave": World(8_000, 10, wave),
+    "three-way segment": World(8_000, 12, three_way, chances=treating(lambda x: sigmoid(x[:, 3]).clip(0.1, 0.9))),
+    "ring": World(6_000, 10, ring, heavy_tailed),
+    "added chance": World(25_000, 14, added_chance, converts, (0, 0.02), contexts=correlated),
+    "bigger baskets": World(20_000, 10, bigger_baskets, one_in_ten_buys, (0, 0.6)),
+    "six offers": World(15_000, 14, six_offers, heavy_tailed, (0,) * 6, favouring, correlated),
+}
+
+GROUPS = {"main": MAIN, "shapes": SHAPES, "further": FURTHER}
 WORLDS = {name: world for group in GROUPS.values() for name, world in group.items()}

@@ -22,6 +22,7 @@ Item = TypeVar("Item")
 
 _TIE_BREAK = 1e-6  # the objective's weight while only feasibility matters
 _ROUNDING = 1e-9
+_MIN_SHARE = 1e-7
 
 
 @dataclass
@@ -53,9 +54,9 @@ class ColumnGeneration(Generic[Item]):
         """
         for _ in range(self.rounds):
             shares, prices = self._solve(limits, direction)
-            if shares[-1] <= _ROUNDING or not self._improves(np.append(_TIE_BREAK * prices.max(), -prices), 0.0):
+            if not shares[-1] or not self._improves(np.append(_TIE_BREAK * prices.max(), -prices), 0.0):
                 break
-        return float(least) if (least := self._solve(limits, direction)[0][-1]) > _ROUNDING else 0.0
+        return float(self._solve(limits, direction)[0][-1])
 
     def maximise(self, limits: Floats) -> dict[int, float]:
         """The share of each policy in the best mixture, by its index. The limits must be known to be feasible."""
@@ -65,7 +66,7 @@ class ColumnGeneration(Generic[Item]):
             if not prices.any() or not self._improves(np.append(1.0, -prices), enough):
                 break
         shares = self._solve(limits, None)[0][:-1]
-        shares = np.where(shares > _ROUNDING, shares, 0.0)
+        shares = np.where(shares > _MIN_SHARE, shares, 0.0)
         return {int(index): float(shares[index] / shares.sum()) for index in np.flatnonzero(shares)}
 
     def _improves(self, weights: Floats, enough: float) -> bool:
@@ -86,13 +87,14 @@ class ColumnGeneration(Generic[Item]):
         totals, active = np.array(self.totals).T, np.isfinite(limits)
         excess = totals[1:][active] - limits[active, None]
         # The solver's tolerances are absolute, so every row is brought to a size of about 1.
-        size, span = np.maximum(np.abs(excess).max(axis=1), 1e-300), np.ptp(totals[0]) or 1.0
+        size = np.maximum(np.abs(excess).max(axis=1), 1e-4 * np.abs(limits[active]) + 1e-300)
+        span = np.ptp(totals[0]) or 1.0
         loss = np.append((totals[0].max() - totals[0]) / span * (direction is None), direction is not None)
         moved = np.zeros(len(size)) if direction is None else direction[active] / size
         scale = moved.max(initial=0) or 1.0
         rows, ones = np.column_stack([excess / size[:, None], -moved / scale]), [[1.0] * len(self.items) + [0.0]]
-        found = linprog(loss, rows, np.full(len(size), _ROUNDING), ones, [1.0])
+        found = linprog(loss, rows, np.full(len(size), 10 * _ROUNDING * (direction is None)), ones, [1.0])
         assert found.success, found.message
         prices = np.zeros(len(limits))
         prices[active] = np.maximum(-found.ineqlin.marginals, 0) / size * (span if direction is None else 1.0)
-        return np.append(found.x[:-1], found.x[-1] / scale), prices
+        return np.append(found.x[:-1], found.x[-1] / scale * (found.x[-1] > _ROUNDING)), prices

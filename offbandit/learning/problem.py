@@ -31,6 +31,7 @@ from offbandit.policies.targeting import payoff
 
 MAX_CONSTRAINTS = 50  # each may add a policy to the mixture, and several fits to the search
 _AMOUNT = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*")
+_OVERSPEND = 0.02  # of a limit. New rows are meant to pass it by more only one time in forty
 _PASSES = NormalDist().inv_cdf(0.9)  # a guardrail that binds is meant to be shown nine times in ten
 
 
@@ -136,7 +137,7 @@ class LearningProblem:
 
         With the standard errors s here and s_h on the hold-out, the two estimates differ by about √(s_h² + s²). The
         hold-out's interval then reaches z s_h further, and for a rare metric by ln(2/α) events that it may have missed.
-        The margin covers both.
+        A limit in percent is taken at the hardest end of the baseline's own interval. The margin covers all of these.
         """
         batch, usage = rows.batch, guardrail.usage
         table = self._table(usage, [each.scores for each in rows.outcomes], batch)
@@ -144,14 +145,23 @@ class LearningProblem:
             base = self._of_logged(usage, [each.feedback.reward for each in rows.outcomes if each.feedback], batch)
         else:
             base = np.broadcast_to(self.baseline.choose(batch).average(table), len(rows))
-        limit = guardrail.limit * (np.sign(weight @ base) * base if guardrail.is_share else 1.0)
+        limit = guardrail.limit * (np.sign(weight @ base) * base if guardrail.is_share else np.ones(len(rows)))
         slack = limit - (played.average(table) - base)
-        mean, (units, unit) = np.average(slack, weights=weight), np.unique(batch.key, return_inverse=True)
-        squares = np.square(total_by(unit, weight * (slack - mean), len(units)) / weight.sum())
-        error, ratio = math.sqrt(squares.sum()), np.count_nonzero(weight) / self.held_rows
-        held, event = error * math.sqrt(ratio), math.sqrt(squares @ squares / (squares.sum() or 1.0)) * ratio
-        reach = NormalDist().inv_cdf(1 - self.alpha / 2) * held - math.log(self.alpha / 2) * event
-        return np.array([mean, reach + _PASSES * math.hypot(held, error)])
+        mean, squares = _mean_and_squares(slack, weight, batch)
+        z, ratio = NormalDist().inv_cdf(1 - self.alpha / 2), np.count_nonzero(weight) / self.held_rows
+        variance, of_limit = squares.sum(), _mean_and_squares(limit, weight, batch)[1].sum()
+        event = math.sqrt(squares @ squares / (variance or 1.0)) * ratio
+        reach = z * (math.sqrt(variance * ratio) + math.sqrt(of_limit * ratio)) - math.log(self.alpha / 2) * event
+        return np.array([mean, reach + _PASSES * math.sqrt(variance * (1 + ratio))])
+
+    def reserve(self, spending: Constraint, rows: ScoredBatch, played: ActionDistribution, weight: Floats) -> float:
+        """What to hold back of a budget or capacity, since new rows will use a little more or less than these.
+
+        It is what two standard errors of the usage exceed 2% of the limit by, which on a long log is nothing.
+        """
+        table = self._table(spending.usage, [each.scores for each in rows.outcomes], rows.batch)
+        squares = _mean_and_squares(played.average(table), weight, rows.batch)[1]
+        return max(2 * math.sqrt(squares.sum()) - _OVERSPEND * spending.limit, 0.0)
 
     def _table(self, weights: Floats, outcomes: Sequence[Floats], batch: Batch) -> Floats:
         return payoff(weights, outcomes, self.costs, batch.frame, batch.actions)
@@ -230,6 +240,12 @@ def _amount(given: Any, what: str, wanted: str) -> tuple[float, bool]:
     if not (match := _AMOUNT.fullmatch(str(given))) or not math.isfinite(float(match[1])):
         raise InputError(f"{what} is {str(given)[:40]!r}. Give {wanted}.")
     return float(match[1]) / (100 if match[2] else 1), bool(match[2])
+
+
+def _mean_and_squares(values: Floats, weight: Floats, batch: Batch) -> tuple[float, Floats]:
+    """The mean, and the square of what each unit adds to its error. Their sum is the mean's variance."""
+    mean, (units, unit) = float(np.average(values, weights=weight)), np.unique(batch.key, return_inverse=True)
+    return mean, np.square(total_by(unit, weight * (values - mean), len(units)) / weight.sum())
 
 
 def _metric(log: Log, gate: Gate) -> Outcome:

@@ -50,6 +50,7 @@ class Scorer:
     design: Design | None = None  # by default, that of each batch
     factors: ActionFactors | None = None
     threshold: float = math.inf  # T
+    level: float = 0.0  # q, where there is no model
 
     @classmethod
     def fit(
@@ -81,7 +82,7 @@ class Scorer:
         design, utility = self.design or design_of_batch(batch), self.outcome.utility
         batch = batch if self.factors is None else replace(batch, propensity=batch.propensity / self.factors(batch))
         reward, shape = utility(design.observed(batch, self.outcome.name)), (len(batch), len(batch.actions))
-        predicted = np.zeros(shape) if self.model is None else utility(_predictions(self.model, batch))
+        predicted = np.full(shape, self.level) if self.model is None else utility(_predictions(self.model, batch))
         feedback = None
         if design.has_logging_policy:
             baseline = predicted.mean(axis=1)

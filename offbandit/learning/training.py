@@ -98,10 +98,12 @@ class Training:
         size = settings.max_rows or (MAX_ROWS if regresses and log.catalogue.column else default_rows(log))
         sample = training.sample(-(size * log.rows // -count), columns, seed, logged_only=regresses)
         factors, notices = action_factors(training)
-        scorers = tuple(
+        reward, *guarded = (
             Scorer.fit(log, outcome, sample, settings.objective, seed, count, factors)
             for outcome in (problem.outcomes if problem else (log.reward,))
         )
+        # A rare harm has a utility near 1, so its `ips` scores would be nearly all noise unless they are centred.
+        scorers = reward, *(replace(each, level=each.outcome.utility(each.outcome.mean)) for each in guarded)
         used = tuple(replace(scorer, model=None) for scorer in scorers) if regresses else scorers
         score = NetScorer(problem, used) if problem else used[0]
         rows = TrainingRows(

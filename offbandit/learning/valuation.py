@@ -47,18 +47,26 @@ class Valuation:
 
     @classmethod
     def of(cls, training: Training, settings: LearningSettings) -> "Valuation":
-        """On the hold-out; or for a constant action, on the whole log if that is sharper.
-
-        Intervals at the error rate α / K hold for all K constants together, and so for whichever one was chosen.
-        """
+        """On the hold-out; or for a constant action, on the whole log if that is sharper."""
         log, split, asked = training.log, training.split, settings.evaluation
         cleared = propensities.taken_for_context(log, settings.policy_class.inputs)
         evaluation = replace(asked, gates=[], cleared=cleared, fitted=_training_models(training, asked))
-        policy, alpha, quantile = training.policy, 1 - asked.confidence, NormalDist().inv_cdf
+        held_out = cls(training, settings, log.keep(split.held, split.columns), evaluation)
+        return held_out._on_all_rows(training.policy) or held_out
+
+    def _on_all_rows(self, policy: Learned | Mixture | None) -> "Valuation | None":
+        """The valuation of a constant on the whole log. None for another policy, or if the hold-out is sharper.
+
+        Intervals at the error rate α / K hold for all K constants together, and so for whichever one was chosen.
+        """
+        log, alpha, quantile = self.training.log, 1 - self.settings.evaluation.confidence, NormalDist().inv_cdf
         is_constant = isinstance(policy, Tree) and policy.root == 0 and policy.logged is None
-        if is_constant and quantile(alpha / 2 / len(log.actions)) ** 2 * split.share < quantile(alpha / 2) ** 2:
-            return cls(training, settings, log, replace(evaluation, confidence=1 - alpha / len(log.actions)))
-        return cls(training, settings, log.keep(split.held, split.columns), evaluation)
+        if (
+            is_constant
+            and quantile(alpha / 2 / len(log.actions)) ** 2 * self.training.split.share < quantile(alpha / 2) ** 2
+        ):
+            return replace(self, log=log, evaluation=replace(self.evaluation, confidence=1 - alpha / len(log.actions)))
+        return None
 
     @property
     def baseline(self) -> dict[str, Policy]:
@@ -84,6 +92,7 @@ class Valuation:
         facts = {
             "constant": name,
             "versus_constant": paired,
+            "constant_on_all_rows": None if paired is None else self._fallback(found, constant),
             "valued_on": "all rows" if self.log is self.training.log else "held-out rows",
             "confidence": asked.confidence,
             "passed": all(gate["met"] for gate in gates) if asked.gates else None,
@@ -102,6 +111,15 @@ class Valuation:
         findings = evaluate(self.log, policies, evaluation, next(iter(self.baseline), None))
         by_leaf = {int(leaf): record for leaf, record in self._learned(findings).items() if leaf is not None}
         return {leaf: {key: r[key] for key in _LIFT} for leaf, r in by_leaf.items() if leaf < MAX_RULES_WITH_LIFT}
+
+    def _fallback(self, findings: Findings, constant: Learned | Mixture | None) -> Record | None:
+        """Where the hold-out does not show the policy to be better, the best constant's lift on the whole log."""
+        if self._learned(findings)[None]["verdict"] == "better" or not (whole := self._on_all_rows(constant)):
+            return None
+        assert constant is not None
+        evaluation, baseline = replace(whole.evaluation, by=()), next(iter(self.baseline), None)
+        record = self._learned(evaluate(whole.log, {LEARNED: constant} | self.baseline, evaluation, baseline))[None]
+        return {key: record[key] for key in _LIFT}
 
     def _constant(self) -> Learned | Mixture | None:
         """The best policy that ignores the context. Under constraints it may draw its action, or there may be none."""

@@ -230,7 +230,7 @@ class _Reader:
         if not isinstance(value, dict):
             ensure(_is_scalar_of(value, options), f"{value!r:.40} is out of place")
             ensure(not isinstance(value, str) or len(value.encode()) >= len(value), "text is not Unicode")
-            return value
+            return float(value) if type(value) is int and float in options and int not in options else value
         if value["type"] == "array":
             return self._array(value, [_ARRAYS[option] for option in options if option in _ARRAYS][0])  # noqa: RUF015
         kind, value = self.types[value["type"]], self.defaults.get(value["type"], {}) | value

@@ -28,7 +28,7 @@ def verdicts(findings: Findings) -> list[str]:
     alone = replace(findings, results=[record for record in findings.results if record["policy"] in kept])
     personalising = [_personalising(findings)] if findings.facts["constant"] else []
     spending = [_spending(record, findings) for record in findings.details["spending"]]
-    return [*evaluation.verdicts(alone), *spending, *personalising, *evaluation.next_steps(alone)]
+    return [*evaluation.verdicts(alone), *spending, *personalising, *_fallback(findings), *evaluation.next_steps(alone)]
 
 
 def training(findings: Findings) -> str:
@@ -70,6 +70,15 @@ def _spending(record: Record, findings: Findings) -> str:
         used = f"treats {amount} of the rows {ends}" if unit else f"spends {amount} per {findings.facts['per']} {ends}"
     sentence = f"It {used}, against a {record['constraint']} of {limit:.6g}{unit}."
     return sentence + (" That is over the limit: these rows may be unlike the training rows." if low > limit else "")
+
+
+def _fallback(findings: Findings) -> list[str]:
+    """What the whole log shows of the best constant, where the hold-out was too short to decide on the policy."""
+    if (record := findings.facts["constant_on_all_rows"]) is None or record["verdict"] != "better":
+        return []
+    places, ends = evaluation.deciding_interval(record)
+    lift = f"{number(record['lift'], places, True)} ({ends})"
+    return [f"On all rows, and allowing for its choice, {findings.facts['constant']} beats the baseline: {lift}."]
 
 
 def _personalising(findings: Findings) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPClassifier
 
@@ -42,6 +43,14 @@ RECIPES = {
 }
 
 
+PRICED = {"reward": "spend", "action_cost": {"A": 0.1, "B": 0.2}, "control": "C", "budget": 0.05}
+LATER_RECIPES = {  # since version 2
+    "budget": {"classes": "table:by=group"} | PRICED,
+    "effect": {"classes": "effect:model=sparse"} | PRICED,
+    "guarded": {"classes": "effect:model=sparse", "require": "spend<=+0.5", "holdout": 0.3},
+}
+
+
 def furnished(frame):
     chances = {"chance_A": 0.25, "chance_C": 0.75}
     pick, price = pl.when(pl.col("x") > 0).then(pl.lit("A")).otherwise(pl.lit("C")), pl.col("x").abs() * 100 % 1
@@ -49,7 +58,10 @@ def furnished(frame):
 
 
 def made(kind):
-    return ob.learn(furnished(planted(120)), features=FEATURES, objective="ips", holdout=0, **RECIPES[kind]).policy
+    frame = furnished(planted(120 if kind in RECIPES else 300))
+    frame = frame.with_columns(spend=pl.col("reward") * pl.col("price").exp())
+    options = {"features": FEATURES, "objective": "ips", "holdout": 0} | (RECIPES | LATER_RECIPES)[kind]
+    return ob.learn(frame, **options).policy
 
 
 @pytest.fixture(scope="module")
@@ -83,12 +95,18 @@ def test_the_stored_scorer_ranks_as_it_did():
     )
 
 
+@pytest.mark.parametrize("kind", LATER_RECIPES)
+def test_stored_samples_with_gains_play_and_score_as_they_did(kind, table):
+    played = ob.predict(VERSIONS[1] / f"{kind}.policy", table, seed=0, scores=True)
+    assert_frame_equal(played, pl.read_csv(VERSIONS[1] / f"{kind}.csv"), abs_tol=1e-5)
+
+
 def test_the_samples_hold_every_type():
     text = "".join(path.read_text() for path in SAMPLES.rglob("*.policy"))
     assert [name for name in FILE_FORMAT.types if f'"type": "{name}"' not in text] == []
 
 
-@pytest.mark.parametrize("kind", RECIPES)
+@pytest.mark.parametrize("kind", RECIPES | LATER_RECIPES)
 def test_the_saved_policy_is_the_one_that_was_learned(kind, table, tmp_path):
     (policy := made(kind)).save(tmp_path / "p")
     assert ob.load_policy(tmp_path / "p").predict(table, seed=0).equals(policy.predict(table, seed=0))
@@ -103,7 +121,7 @@ tables = {{".": polars.read_csv(folder / "table.csv"), "pipelines": folder / "pi
 print(sum(len(offbandit.predict(path, tables[at])) > 0 for at in tables for path in (folder / at).glob("*.policy")))
 """
     played = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert played == f"{len(RECIPES) + 3}\n"
+    assert played == f"{len(RECIPES | LATER_RECIPES) + 3}\n"
 
 
 def rewritten(document, path):
@@ -158,7 +176,7 @@ def slots(value):
         yield from slots(value[key])
 
 
-@pytest.mark.parametrize("kind", RECIPES)
+@pytest.mark.parametrize("kind", RECIPES | LATER_RECIPES)
 def test_a_mutated_file_plays_or_is_refused(kind, table, tmp_path, rounds=25):
     rng, original, refused = random.Random(0), json.loads((SAMPLES / f"{kind}.policy").read_text()), 0
     for _ in range(rounds):
@@ -166,7 +184,9 @@ def test_a_mutated_file_plays_or_is_refused(kind, table, tmp_path, rounds=25):
         (holder, key), (other, its) = rng.choice(places), rng.choice(places)
         holder[key] = copy.deepcopy(rng.choice([rng.choice(ODD_VALUES), other[its]]))
         try:
-            assert len(ob.predict(rewritten(document, tmp_path / "p"), table)) == len(table)
+            assert len(ob.predict(rewritten(document, tmp_path / "p"), table, scores=kind in LATER_RECIPES)) == len(
+                table
+            )
         except ob.InputError:
             refused += 1
     assert refused > rounds / 3
@@ -179,3 +199,6 @@ if __name__ == "__main__":  # for a new version of the format, in a new folder
         (policy := made(kind)).save(SAMPLES / f"{kind}.policy")
         rows = rows.with_columns(policy.predict(rows, seed=0)["action"].alias(f"played by {kind}"))
     rows.write_csv(SAMPLES / "table.csv")
+    for kind in LATER_RECIPES:
+        (policy := made(kind)).save(SAMPLES / f"{kind}.policy")
+        policy.predict(rows, seed=0, scores=True).write_csv(SAMPLES / f"{kind}.csv", float_precision=7)

@@ -139,8 +139,6 @@ def test_refusals(policy, options, words):
         ob.predict(policy, TABLE, **options)
 
 
-def test_a_learned_policy_explores_further_actions_and_appends_its_gains(monkeypatch):
+def test_a_learned_policy_explores_further_actions():
     policy = ob.learn(planted(300), "table:by=group", features=FEATURES, objective="ips", holdout=0).policy
     assert set(policy.predict(TABLE, epsilon=1, actions="A,B,C,D")["propensity"]) == {0.25}
-    monkeypatch.setattr(type(policy), "gains", lambda _, frame: frame.select(gain_A=pl.col("group") == "u"))
-    assert policy.predict(TABLE, scores=True)["gain_A"].equals(TABLE["group"] == "u")

@@ -10,7 +10,7 @@ from offbandit.findings import Record
 from offbandit.learning.classes.base import ClassSpec, Fitted, PolicyClass
 from offbandit.learning.classes.constant import ConstantClass
 from offbandit.learning.classes.constrained import ConstrainedClass, UnmetConstraintError, predicted_rows
-from offbandit.learning.classes.selection import TIE_SHARE, ClassSelection, simplest_first
+from offbandit.learning.classes.selection import TIE_ERRORS, TIE_SHARE, ClassSelection, simplest_first
 from offbandit.learning.problem import LearningProblem
 from offbandit.learning.rows import ScoredBatch, TrainingRows
 
@@ -18,9 +18,6 @@ RULE_CLASSES = ("table", "tree:depth=1,min_leaf=0.02", "tree:depth=2,min_leaf=0.
 FULL_INFORMATION_CLASSES = ("linear", "regression")
 
 _COMPARED_ROWS = 30_000  # predictions have no noise, so these are enough to tell how well a rule follows them
-# On noise, the model expects personalising to gain about a tenth of the standard error of the log's mean reward, and a
-# real effect that it can barely find gains about two. A constant is kept if it is behind by at most this many.
-_CONSTANT_ERRORS = 0.25
 _LONG_LOG = 2  # times the rows in memory. From here, rules that are fitted to the scores of every row are better
 
 
@@ -36,7 +33,8 @@ class AutoClass(PolicyClass):
 
     Search:
         Each class of rules that suits the log is fitted to μ, which has far less noise than the scores. The smallest
-        one that keeps 98% of the model's gain over the best constant is taken. With full information the scores have
+        one that keeps 98% of the model's gain over the best constant is taken. A constant is also kept if that gain
+        is under half a standard error of the log's mean reward, which no hold-out could show. With full information the scores have
         no noise from unseen rewards, so there the choice is by cross-validation, with `linear` and `regression`.
 
     References:
@@ -120,7 +118,7 @@ class AutoClass(PolicyClass):
         top = max(value for value, _ in values)
 
         def allowed(fitted: Fitted) -> float:
-            noise = _CONSTANT_ERRORS * error if isinstance(fitted.policy_class, ConstantClass) else 0.0
+            noise = TIE_ERRORS * error if isinstance(fitted.policy_class, ConstantClass) else 0.0
             return max(TIE_SHARE * (top - values[0][0]), noise) + 1e-12
 
         chosen = next(fitted for value, fitted in values if top - value <= allowed(fitted))

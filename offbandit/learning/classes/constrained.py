@@ -174,6 +174,7 @@ class _Search:
         if not constraints:
             return _Solution([(1.0, search.items[0])], search.totals[0][0], ())
         limits, notices = self._spending_limits(search), tuple[Notice, ...]()
+        limits = self._less_reserves(search, limits)
         shares = search.maximise(limits)
         for _ in range(_MARGIN_ROUNDS if any(each.kind == "guardrail" for each in constraints) else 0):
             limits, notices = self._guarded_limits(search, shares, limits)
@@ -223,13 +224,23 @@ class _Search:
                 )
         return limits
 
+    def _less_reserves(self, search: ColumnGeneration[_Found], limits: Floats) -> Floats:
+        """The spending limits, less as much of their reserves as leaves them within reach."""
+        played, reserves = self._played(search, search.maximise(limits)), np.zeros(len(limits))
+        for index in np.flatnonzero(np.isfinite(limits)):
+            reserves[index] = self.problem.reserve(self.problem.constraints[index], self.rows, played, self._measured)
+        return limits - reserves * (1 - min(search.shortfall(limits - reserves, reserves), 1) if reserves.any() else 0)
+
+    def _played(self, search: ColumnGeneration[_Found], shares: dict[int, float]) -> ActionDistribution:
+        members = [search.items[index].played for index in shares]
+        return mixed(members, np.array(list(shares.values())), len(self.rows.batch.actions))
+
     def _guarded_limits(
         self, search: ColumnGeneration[_Found], shares: dict[int, float], limits: Floats
     ) -> tuple[Floats, tuple[Notice, ...]]:
         """Each guardrail's limit, less the margin that a policy like this mixture needs to be shown to keep to it."""
-        mix, limits, margins = np.array(list(shares.values())), limits.copy(), np.zeros(len(limits))
-        played = mixed([search.items[index].played for index in shares], mix, len(self.rows.batch.actions))
-        usage = (mix @ [search.totals[index] for index in shares])[1:]
+        played, limits, margins = self._played(search, shares), limits.copy(), np.zeros(len(limits))
+        usage = (np.array(list(shares.values())) @ [search.totals[index] for index in shares])[1:]
         for index, constraint in enumerate(self.problem.constraints):
             if constraint.kind == "guardrail":
                 slack, margin = self.problem.slack(constraint, self.rows, played, self._measured)

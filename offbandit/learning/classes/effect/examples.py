@@ -65,7 +65,7 @@ class EffectExamples:
     @cached_property
     def shares(self) -> Floats:
         """(K,): each action's share of the weight."""
-        return total_by(self.action, self.weight, self.actions) / self.weight.sum()
+        return total_by(self.action, self.weight, self.actions) / float(self.weight.sum())
 
     @cached_property
     def by_action(self) -> list[slice]:
