@@ -174,6 +174,9 @@ class Draw:
             ["age,city", "age,score,city,member", "city", "score", "day,member", "same,city", "vector,local", ""]
         )
         self.has_labels = self.kind.design not in ("real", "pages")
+        self.has_single_labels = self.has_labels and self.kind.design != "slots"
+        self.rules = ["better", "reward>=-2%", "reward<=0.1"]
+        self.rules += [] if self.full else ["latency<=+5%", "latency:better", "errors<=0%", "errors>=0"]
         self.independent = True
         self.has_items = not self.real and self.chance(20)
 
@@ -188,11 +191,9 @@ class Draw:
         return [str(word) for value in chosen for word in (option, *(value if isinstance(value, tuple) else [value]))]
 
     def evaluate(self, *given):
-        rules = ["better", "reward>=-2%", "reward<=0.1"]
-        rules += [] if self.full else ["latency<=+5%", "latency:better", "errors<=0%", "errors>=0"]
         return [
             *("evaluate", self.kind.path, *given, *self.roles(), *(policies := self.policies(75)), *self.question()),
-            *self.maybe(45 * bool(policies), "--require", *rules, most=2),
+            *self.maybe(45 * bool(policies), "--require", *self.rules, most=2),
             *self.maybe(10, "--allow-unseen"),
             *self.maybe(10, "--looks", 2, 365),
             *self.maybe(15, "--effect", 0.01, -0.5, 1e-9, 1e6),
@@ -205,7 +206,7 @@ class Draw:
         """What is `given` writes a policy file, so the classes must fit in one."""
         rules = ["constant", *(["table", "table:by=city", "tree", "tree:depth=1,min_leaf=0.1"] * bool(self.features))]
         models = ["tree:depth=3,bins=4", "linear", "forest:trees=3", "boosting:rounds=3", "auto"]
-        models += ["regression:centres=10,trees=5", "finite:model=tree,depth=1+2"]
+        models += ["regression:centres=10,trees=5", "finite:model=tree,depth=1+2", "effect", "effect:model=boosted"]
         models += [] if given else ["python:fuzzed:classifier", "python:fuzzed:regressor"]
         if self.kind.design in ("slots", "pages") or (self.has_items and self.chance(70)):
             classes = self.maybe(60, "--class", "scorer", "scorer:linear", "scorer:boosting")
@@ -222,6 +223,11 @@ class Draw:
             *self.maybe(25, "--holdout", 0, 0.05, 0.5, 0.9),
             *self.maybe(10, "--allow-unseen"),
             *self.maybe(15, "--max-rows", 100, 1000),
+            *self.maybe(10, "--refit"),
+            *(limits := self.maybe(25 * self.has_single_labels, "--budget", "20%", "0%", "100%", 0.05, 1)),
+            *self.maybe((10 + 80 * bool(limits)) * self.has_labels, "--control", "A", "A", "C"),
+            *self.maybe(15 * self.has_single_labels, "--capacity", "B=10%", "A=0.5", "C=0%", most=2),
+            *self.maybe(20, "--require", *self.rules, most=2),
             *self.report(),
         ]
 

@@ -7,17 +7,21 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from inspect import Parameter, signature
-from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar, get_args
 
 import polars as pl
 
 from offbandit.errors import InputError
 from offbandit.estimators import EstimatorSpec
+from offbandit.logs.columns import find_column
 from offbandit.logs.log import Log
 from offbandit.logs.output import tracking_files
 from offbandit.logs.reading import open_log
 from offbandit.options import require_known
 from offbandit.policies.specs import parse_scoring
+
+if TYPE_CHECKING:  # a command that evaluates nothing need not wait for this import
+    from offbandit.evaluation.gates import Gate
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -121,6 +125,13 @@ def public(function: Callable[Arguments, Returned]) -> Callable[Arguments, Retur
 def as_log(data: Any, scheduler: Any = None, **options: Any) -> Log:
     """The log that a call is about. A logging policy that is given as text is parsed here, above the layer of logs."""
     return open_log(data, scheduler, parse_scoring, **options)
+
+
+def with_metrics(log: Log, metrics: Sequence[str], gates: Sequence["Gate"]) -> Log:
+    """With these metrics, and those that rules are about. One that may not rise is taken to be better when lower."""
+    guarded = [gate for gate in gates if gate.metric and not find_column(gate.metric, log.own_metrics)]
+    further = [*metrics, *(f"{gate.metric}:min" if gate.at_most else gate.metric for gate in guarded)]
+    return as_log(log, metrics=[*log.roles.metrics, *further]) if further else log
 
 
 def keywords_of(function: Callable[..., object]) -> list[str]:

@@ -14,6 +14,7 @@ from offbandit.api.arguments import (
     either,
     public,
     several,
+    with_metrics,
 )
 from offbandit.api.keywords import RoleKeywords
 from offbandit.errors import InputError, listing
@@ -24,7 +25,6 @@ from offbandit.evaluation.curve.priorities import Priority, parse_priority
 from offbandit.evaluation.gates import Gate
 from offbandit.evaluation.planning import columns_read
 from offbandit.evaluation.settings import EvaluationSettings
-from offbandit.logs.columns import find_column
 from offbandit.logs.log import Log
 from offbandit.policies.base import Policy
 from offbandit.policies.specs import named_specs, parse_policies, parse_policy
@@ -110,9 +110,7 @@ def evaluate(
     policies = either(policies=policies, policy=policy)
     gates = [Gate.parse(rule) for rule in several(require)]
     log = as_log(log, scheduler, **roles)
-    guarded = [gate.metric for gate in gates if gate.metric and not find_column(gate.metric, log.own_metrics)]
-    if further := several(metric) + _guardrails(gates, guarded):
-        log = as_log(log, metrics=[*log.roles.metrics, *further])
+    log = with_metrics(log, several(metric), gates)
     chosen = several(estimator, estimators)
     settings = EvaluationSettings.of(log, chosen, interval, confidence, several(by), gates, effect, seed, looks)
 
@@ -165,8 +163,3 @@ def _baseline_name(baseline: PolicyLike, policies: Policies) -> str:
     if "baseline" in given:
         raise InputError("Another policy is named 'baseline'. Rename it, or give its name as `baseline`.")
     return "baseline"
-
-
-def _guardrails(gates: list[Gate], guarded: list[str]) -> list[str]:
-    """The metrics that rules are about. One that may not rise is taken to be better when lower."""
-    return [f"{gate.metric}:min" if gate.at_most else gate.metric for gate in gates if gate.metric in guarded]

@@ -18,8 +18,8 @@ from offbandit.api.arguments import (
     either,
     public,
     several,
+    with_metrics,
 )
-from offbandit.api.evaluating import _guardrails
 from offbandit.api.keywords import RoleKeywords
 from offbandit.errors import InputError
 from offbandit.evaluation.control import control_of, find_control
@@ -132,9 +132,7 @@ def learn(
     members, chosen = either(policies=policies, policy=policy), several(estimator, estimators)
     log = as_log(log, scheduler, **roles)
     gates = [Gate.parse(rule) for rule in several(require)]
-    guarded = [gate.metric for gate in gates if gate.metric and gate.metric not in log.own_metrics]
-    if further := several(metric) + _guardrails(gates, guarded):
-        log = as_log(log, metrics=[*log.roles.metrics, *further])
+    log = with_metrics(log, several(metric), gates)
     evaluation = EvaluationSettings.of(log, chosen, interval, confidence, several(by), gates, seed=seed)
     scope = Scope.of(log, seed)
     given = _members(members, log, scope)

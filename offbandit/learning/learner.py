@@ -82,7 +82,7 @@ def _unseen_by_members(log: Log, settings: LearningSettings) -> tuple[Log, list[
 def _unvalued(training: Training, mismatch: list[Notice]) -> Findings:
     log = training.log
     facts = describe(log) | dict.fromkeys(("constant", "versus_constant", "constant_on_all_rows", "valued_on"))
-    return Findings("learn", training.count, [], [*log.notices, *mismatch], facts, {"spending": []})
+    return Findings("learn", training.count, [], [*log.notices, *mismatch], facts, {"gates": [], "spending": []})
 
 
 def _description(training: Training, valuation: Valuation | None) -> dict[str, list[Record]]:

@@ -105,9 +105,13 @@ class LearningProblem:
         return np.array([self.objective, *(constraint.usage for constraint in self.constraints)])
 
     @property
+    def guardrails(self) -> list[Constraint]:
+        return [each for each in self.constraints if each.kind == "guardrail"]
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """Those that the guardrails read from the training rows."""
-        return self.baseline.columns if any(each.kind == "guardrail" for each in self.constraints) else ()
+        return self.baseline.columns if self.guardrails else ()
 
     def scored(self, outcomes: Sequence[ScoredBatch], weights: Floats | None = None) -> ScoredBatch:
         """The rows, scored by the payoff with these weights; by default the objective's."""

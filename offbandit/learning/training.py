@@ -1,6 +1,7 @@
 """One fit: score the training rows, find the best policy of the class, and record what the policy must remember."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from offbandit.logs.columns import is_text
 from offbandit.logs.costs import Costs
 from offbandit.logs.log import Log
 from offbandit.logs.roles import unique
+from offbandit.logs.stream import Favour
 from offbandit.policies.base import Logged, Policy, Uniform
 from offbandit.policies.fingerprint import Split
 from offbandit.policies.learned import Argmax, LearnedPolicy, RestrictedPolicy
@@ -31,6 +33,7 @@ from offbandit.policies.shift import training_inputs
 from offbandit.policies.targeting import Gains, Learned, Mixture, leading
 from offbandit.policies.trained import TrainedPolicy
 
+_RARE, _MIN_FAVOUR = 0.1, 1.25  # the share of the rows that pay, and the least gain that is worth a second sample
 _MAX_LEAF_MEANS = 1 << 22  # leaves times actions, for a policy file to hold each one's gain
 
 
@@ -79,6 +82,7 @@ class Training:
     log: Log  # the whole of it
     split: Split
     count: int  # of the training rows
+    sample: Batch  # a plain one of those
     rows: TrainingRows
     scorers: tuple[Scorer, ...]  # of the gross reward, and then of each guarded metric
     problem: LearningProblem | None
@@ -96,7 +100,12 @@ class Training:
         regresses = not (policy_class.reads_scores or is_constrained) and log.design.has_logging_policy
         # The size is that of a sample of the whole log, of which only the training rows are kept.
         size = settings.max_rows or (MAX_ROWS if regresses and log.catalogue.column else default_rows(log))
-        sample = training.sample(-(size * log.rows // -count), columns, seed, logged_only=regresses)
+        draw = partial(training.sample, -(size * log.rows // -count), columns, seed, regresses)
+        sample = plain = draw()
+        # A guardrail's margin is worked out from a plain sample.
+        if policy_class.favours_rare_rewards and not (problem and problem.guardrails):
+            favour = _favouring_rare_rewards(log, plain, count)
+            sample = draw(favour) if favour else plain
         factors, notices = action_factors(training)
         reward, *guarded = (
             Scorer.fit(log, outcome, sample, settings.objective, seed, count, factors)
@@ -110,16 +119,12 @@ class Training:
             score(sample), ScoredStream(training, columns, score, count) if count > len(sample) else None
         )
         fitted = under(policy_class, problem).learn(rows)
-        return cls(log, split, count, rows, scorers, problem, fitted, regresses, [*notices, *fitted.notices])
+        return cls(log, split, count, plain, rows, scorers, problem, fitted, regresses, [*notices, *fitted.notices])
 
     @property
     def policy(self) -> Learned | Mixture:
         assert isinstance(self.fitted.policy, Learned | Mixture)
         return self.fitted.policy
-
-    @property
-    def sample(self) -> Batch:
-        return self.rows.sample.batch
 
     def trained(self, control: int | None) -> TrainedPolicy:
         """The policy, with what it must remember of its training rows."""
@@ -146,6 +151,20 @@ class Training:
         if isinstance(policy, PartitionPolicy) and len(policy.plays) * len(log.actions) <= _MAX_LEAF_MEANS:
             return Gains(*known, None, _leaf_means(policy, (*self.rows.sample.outcomes, self.rows.sample)[0]))
         return None
+
+
+def _favouring_rare_rewards(log: Log, sample: Batch, count: int) -> Favour | None:
+    """How much likelier each row should be for up to half of the sample to have paid; None if that gains little.
+
+    Where few rows pay, nearly all that a log tells is in those rows, so a long log's sample should keep all it can.
+    """
+    gross = log.gross
+    usual = gross.low if gross.mean - gross.low < gross.high - gross.mean else gross.high
+    rare = float(np.mean(sample.metrics[gross.name] != usual))
+    if not (log.design.has_logging_policy and 0 < rare < _RARE and count > _MIN_FAVOUR * len(sample)):
+        return None
+    favour, name = min(0.5 / rare, count / len(sample)), gross.name
+    return lambda batch: np.where(batch.metrics[name] == usual, (1 - rare * favour) / (1 - rare), favour)
 
 
 def _leaf_means(policy: PartitionPolicy, rows: ScoredBatch) -> Floats:

@@ -24,7 +24,7 @@ from offbandit.logs.rules import naming_strays
 from offbandit.logs.slots import SLOT
 from offbandit.logs.sources.base import Source
 from offbandit.logs.sources.table import Table
-from offbandit.logs.stream import BatchStream, RowFilter
+from offbandit.logs.stream import BatchStream, Favour, RowFilter
 from offbandit.logs.survey import Outcome, Profile, Survey
 
 Part = TypeVar("Part")
@@ -194,12 +194,20 @@ class Log:
         """The batches one by one, in order, after the first `skip` rows. None is empty."""
         yield from self._stream(columns).batches(wide, skip)
 
-    def sample(self, size: int, columns: Iterable[str] = (), seed: int = 0, logged_only: bool = False) -> Batch:
+    def sample(
+        self,
+        size: int,
+        columns: Iterable[str] = (),
+        seed: int = 0,
+        logged_only: bool = False,
+        favour: Favour | None = None,
+    ) -> Batch:
         """About `size` rows from all over the log, or all if it has no more.
 
-        Very wide rows make it smaller. With `logged_only` they are narrow; see `Batch.logged_only`.
+        Very wide rows make it smaller. With `logged_only` they are narrow; see `Batch.logged_only`. `favour` makes
+        some rows likelier, and gives them less weight.
         """
-        return self._stream(columns).sample(size, seed, self.engine, logged_only)
+        return self._stream(columns).sample(size, seed, self.engine, logged_only, favour)
 
     def keep(self, chosen: RowFilter, columns: Iterable[str] = ()) -> "Log":
         """Part of this log, chosen without regard to action or reward, by a function that reads these columns."""

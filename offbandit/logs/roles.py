@@ -65,7 +65,7 @@ class Roles(RoleOptions):
         roles = replace(replace(self, id=None), **named)
         roles = roles._with_feedback(columns) if self.rewards is None else roles
         roles = replace(roles, metrics=roles._metrics(columns))
-        roles = replace(roles, reward_value=roles._reward_value(columns))
+        roles = replace(roles, reward_value=roles.resolved_value(columns))
         for role in ("strata", "logger"):
             roles.refuse_outcomes(unique([getattr(roles, role)]), columns, option(role))
         if self.where:
@@ -260,7 +260,7 @@ class Roles(RoleOptions):
                 found.setdefault(name, f"{name}:min" if metric.endswith(":min") else name)
         return tuple(found.values())
 
-    def _reward_value(self, columns: Sequence[str]) -> float | str | None:
+    def resolved_value(self, columns: Sequence[str]) -> float | str | None:
         """A number, or the column as the log spells it."""
         if self.reward_value is None:
             return None

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import BATCH_CELLS, Bools, Ints
+from offbandit.arrays import BATCH_CELLS, Bools, Floats, Ints
 from offbandit.engine import Engine
 from offbandit.errors import InputError
 from offbandit.logs.batch import Batch
@@ -19,6 +19,7 @@ from offbandit.logs.survey import Profile
 from offbandit.logs.validation import Validator
 
 Part = TypeVar("Part")
+Favour = Callable[[Batch], Floats]
 RowFilter = Callable[[Batch], Bools]
 
 _SAMPLE_CELLS = 1 << 24  # the values that a sample should hold at most: 128 MB of doubles
@@ -74,8 +75,13 @@ class BatchStream:
                     yield batch.take(slice(skip, None)) if skip > 0 else batch
                 skip -= len(batch)
 
-    def sample(self, size: int, seed: int, engine: Engine, logged_only: bool = False) -> Batch:
-        """Each row with probability `size` / rows, by a hash of its position; down to a tenth of that for wide rows."""
+    def sample(
+        self, size: int, seed: int, engine: Engine, logged_only: bool = False, favour: Favour | None = None
+    ) -> Batch:
+        """Each row with probability `size` / rows, by a hash of its position; down to a tenth of that for wide rows.
+
+        `favour` multiplies each row's probability, and its sample weight makes up for that.
+        """
         width = self.table.width(self.columns) + (len(self.profile.actions) if self.validator.has_matrices else 0)
         if logged_only:
             width = self.table.width(name for name in self.columns if name != self.validator.catalogue.column)
@@ -84,7 +90,9 @@ class BatchStream:
         def chosen(batch: Batch) -> list[Batch]:
             if share >= 1 and not logged_only:
                 return [batch]
-            kept = batch.take(uniform(batch.row.view(np.uint64), seed, "sample") < share)
+            chance = share if favour is None else np.minimum(share * favour(batch), 1)
+            batch = batch if favour is None else replace(batch, sample_weight=batch.row_weight * share / chance)
+            kept = batch.take(uniform(batch.row.view(np.uint64), seed, "sample") < chance)
             kept = kept.logged_only() if logged_only else kept
             # Text is a view into its whole piece, which would stay in memory. Plain Arrow strings are a copy.
             return [replace(kept, frame=pl.DataFrame(kept.frame.to_arrow(compat_level=pl.CompatLevel.oldest())))]

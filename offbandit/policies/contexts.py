@@ -69,7 +69,7 @@ class Contexts:
             for role in ("id", "available")
             if (name := getattr(given, role))
         }
-        roles = replace(given, **named, reward_value=given._reward_value(columns))
+        roles = replace(given, **named, reward_value=given.resolved_value(columns))
 
         def matching(patterns: Iterable[str]) -> list[str]:
             found = (roles.matches(each, columns) or [require_column(each, columns, "`features`")] for each in patterns)

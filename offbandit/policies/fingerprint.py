@@ -63,13 +63,13 @@ class RowHasher:
 
     def digest(self, batch: Batch) -> int:
         """A hash of the rows whose sum over batches is the same for a log in any order."""
-        hashes = mix(self.entries(batch, "context") ^ _number_hashes(batch.reward))
+        hashes = mix(self.entries(batch, "context") ^ _number_hashes(batch.unpriced.reward))
         return int((hashes >> np.uint64(24)).sum())
 
     def outcomes(self, batch: Batch) -> Hashes:
         """(n,): a hash of each row's action; with full information, of its rewards."""
-        if batch.rewards is not None:
-            return _number_hashes(batch.rewards.astype(np.float32) @ np.sqrt(np.arange(2.0, len(batch.actions) + 2)))
+        if (rewards := batch.unpriced.rewards) is not None:
+            return _number_hashes(rewards.astype(np.float32) @ np.sqrt(np.arange(2.0, len(batch.actions) + 2)))
         if batch.point is not None:
             return _number_hashes(batch.point)
         codes = np.array([self.actions.code(label) for label in batch.actions.labels], dtype=np.int64)

@@ -50,7 +50,13 @@ class Binning:
         """Cut the first few features at their quantiles in the sample."""
         features = features[:MAX_FEATURES]
         edges = tuple(_edges(feature, sample.frame, _BINS[len(features)]) for feature in features)
-        return cls(sample.actions, features, edges, float(sample.reward.mean()), float(sample.reward.std()) or 1.0)
+        return cls(
+            sample.actions,
+            features,
+            edges,
+            float(sample.unpriced.reward.mean()),
+            float(sample.unpriced.reward.std()) or 1.0,
+        )
 
     def keys(self, batch: Batch) -> Hashes:
         """(n,): the key of each row's entry."""
@@ -89,7 +95,7 @@ class SketchSums:
     @classmethod
     def of(cls, binning: Binning, batch: Batch) -> "SketchSums":
         """The sums of one batch. Those of batches add up."""
-        terms = [*binning.powers(batch.reward), 1 / batch.propensity]
+        terms = [*binning.powers(batch.unpriced.reward), 1 / batch.propensity]
         return cls._pooled(binning.keys(batch), terms)
 
     def __add__(self, other: "SketchSums") -> "SketchSums":
@@ -134,7 +140,7 @@ class Sketch:
         entry, cell = _find(self.keys, keys), _find(self._cells, keys & ~ACTION_BITS)
         payout = np.append(self.stakes, 0.0)[entry] / self.binning.probability(batch, propensity)
         gain = (payout - self._cell_stakes[cell])[cell < len(self._cells)]
-        sums = [total_by(entry, power, len(self.keys) + 1)[:-1] for power in self.binning.powers(batch.reward)]
+        sums = [total_by(entry, power, len(self.keys) + 1)[:-1] for power in self.binning.powers(batch.unpriced.reward)]
         return np.column_stack(sums), betting.log_wealth(gain, np.ones(len(gain)), np.asarray(_STAKES))
 
     def is_shared(self, powers: Floats, log_wealth: Floats) -> bool:

@@ -107,6 +107,7 @@ class TrainedPolicy(PolicyWrapper):
 
 def _validate(policy: TrainedPolicy) -> None:
     own, gains = leading(policy.policy), policy.gains
+    ensure(policy.available != "", "the column of offers has no name")
     ensure({*policy.fingerprint.hasher.columns("place")} <= {*policy.columns}, "it remembers columns that it lacks")
     ensure({*policy.text_columns} <= {*policy.columns, *(gains.columns(own) if gains else ())}, "a column is not read")
     if gains:

@@ -110,8 +110,8 @@ def test_downsampled_zeros_lose_next_to_nothing():
 def test_a_long_log_keeps_all_its_rare_rewards():
     frame = trial(100_000, lambda x, treated, rng: rng.random(len(x)) < 0.01 * np.exp(treated * x[:, 0] / 2), 0)
     x, found = gains(frame, max_rows=4000)  # a plain sample would hold 40 rewards
-    truth = 0.01 * (np.exp(x[:, 0] / 2) - 1)
-    assert np.mean((found - truth) ** 2) < 0.15 * truth.var()
+    whole, truth = gains(frame)[1], 0.01 * (np.exp(x[:, 0] / 2) - 1)
+    assert np.mean((found - whole) ** 2) < 0.03 * truth.var() and np.corrcoef(whole, truth)[0, 1] > 0.9
 
 
 @pytest.mark.parametrize(("world", "most"), [("Nie and Wager's B", 2), ("band", 12), ("dense", 20)])

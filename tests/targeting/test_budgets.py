@@ -263,7 +263,7 @@ def test_rules_that_auto_chose_still_rank_by_the_model():
     policy, rows = learn("auto", frame).policy, campaign(200, 2)
     assert policy.rules() == [("always", "mail")] and policy.columns == ()
     assert np.corrcoef(policy.predict(rows, scores=True)["gain_mail"], rows["x0"])[0, 1] > 0.98
-    with pytest.raises(ob.InputError, match="'x0'.*which this table lacks"):
+    with pytest.raises(ob.InputError, match=r"'x0'.*which this table lacks"):
         policy.predict(rows.drop("x0"), scores=True)
 
 
@@ -290,6 +290,12 @@ def test_only_offered_actions_are_played_within_the_budget():
         assert 0.3 < np.mean([COSTS.get(action, 0) for action in played]) < 0.42
 
 
-def test_probabilities_sum_to_one():
+def test_a_capacity_draws_a_constant_at_its_share():
     policy = ob.learn(campaign().with_columns(pl.col("action").rank("dense") - 1), "constant", capacity={1: 0.3}).policy
     np.testing.assert_allclose(probabilities(policy, np.zeros((6, 1)), 3), [[0.7, 0.3, 0]] * 6)
+
+
+def test_training_rows_are_known_whatever_costs_are_stated():
+    frame = pl.DataFrame(np.random.default_rng(0).random((2000, 3)), ["x", "r_a", "r_b"])
+    fit = ob.learn(frame, "tree", features="x", rewards="r_", action_cost="b=0.1")
+    assert fit.policy.columns and ob.evaluate(frame, fit.policy, rewards="r_").rows == fit.rows < 700

@@ -1,6 +1,5 @@
 """The class `auto`, and how a problem's costs and constraints reach any class."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,8 +33,8 @@ class AutoClass(PolicyClass):
     Search:
         Each class of rules that suits the log is fitted to μ, which has far less noise than the scores. The smallest
         one that keeps 98% of the model's gain over the best constant is taken. A constant is also kept if that gain
-        is under half a standard error of the log's mean reward, which no hold-out could show. With full information the scores have
-        no noise from unseen rewards, so there the choice is by cross-validation, with `linear` and `regression`.
+        is under half a standard error of the log's mean reward, which no hold-out could show. With full information the
+        scores hold every reward, so there the choice is by cross-validation, with `linear` and `regression`.
 
     References:
         Hahn, Murray and Carvalho (2020), Bayesian regression tree models for causal inference, for fitting the fit.
@@ -48,6 +47,7 @@ class AutoClass(PolicyClass):
     problem: LearningProblem | None = None
 
     takes_members = True
+    favours_rare_rewards = True
     ignores_row_offsets = False
 
     @classmethod
@@ -149,4 +149,5 @@ def under(policy_class: PolicyClass, problem: LearningProblem | None) -> PolicyC
 def _standard_error(rows: ScoredBatch) -> float:
     """Of the mean reward, once the baseline is taken out."""
     assert rows.residual is not None
-    return math.sqrt(np.cov(rows.residual, aweights=rows.weight, ddof=0) / len(rows))
+    errors = rows.weight * (rows.residual - np.average(rows.residual, weights=rows.weight))
+    return float(np.linalg.norm(errors) / rows.weight.sum())

@@ -96,6 +96,7 @@ class PolicyClass(ABC):
     gives_rules: ClassVar[bool] = False  # its policies are trees or tables, which can be printed and exported as SQL
     reads_scores: ClassVar[bool] = True  # False if the logged rewards are all that it needs
     takes_members: ClassVar[bool] = False  # it uses the policies that the user lists
+    favours_rare_rewards: ClassVar[bool] = False  # its sample of a long log should, and be weighted back
     memorises: ClassVar[bool] = False  # its policies may play otherwise on their training rows than on new ones
     ignores_row_offsets: ClassVar[bool] = True  # a number added to all the scores of a row never changes the policy
 

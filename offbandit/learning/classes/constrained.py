@@ -176,7 +176,7 @@ class _Search:
         limits, notices = self._spending_limits(search), tuple[Notice, ...]()
         limits = self._less_reserves(search, limits)
         shares = search.maximise(limits)
-        for _ in range(_MARGIN_ROUNDS if any(each.kind == "guardrail" for each in constraints) else 0):
+        for _ in range(_MARGIN_ROUNDS if problem.guardrails else 0):
             limits, notices = self._guarded_limits(search, shares, limits)
             shares = search.maximise(limits)
         shares = self._simplest(search, shares, limits)
@@ -251,7 +251,7 @@ class _Search:
         limits += margins * (max(excess * (1 + 1e-6), (1 + excess) / 2) if excess else 0.0)
         if excess <= 1:
             return limits, ()
-        rules = listing(repr(each.name) for each in self.problem.constraints if each.kind == "guardrail")
+        rules = listing(repr(each.name) for each in self.problem.guardrails)
         message = f"In training, no policy of this class kept to {rules}. This one comes nearest."
         return limits, (Notice("guardrail_unmet", message),)
 

@@ -27,11 +27,14 @@ def render_evaluate(findings: Findings, width: int) -> Iterator[RenderableType]:
     if hidden := evaluation.hidden_note(findings):
         yield plain(hidden, "dim")
     yield from render_curve(findings, width)
-    gates = [plain(evaluation.gate_line(gate), "green" if gate["met"] else "red") for gate in findings.details["gates"]]
-    sentences: list[str | Text] = [*evaluation.verdicts(findings), *gates, *evaluation.next_steps(findings)]
+    sentences: list[str | Text] = [*evaluation.verdicts(findings), *_gates(findings), *evaluation.next_steps(findings)]
     sentences += curve.sentences(findings)
     features = evaluation.features_note(findings) if evaluation.is_undecided(findings) else None
     yield from conclusion(sentences, evaluation.method_note(findings), curve.note(findings), features)
+
+
+def _gates(findings: Findings) -> list[Text]:
+    return [plain(evaluation.gate_line(gate), "green" if gate["met"] else "red") for gate in findings.details["gates"]]
 
 
 def _lift_tables(findings: Findings, width: int) -> Iterator[RenderableType]:
@@ -93,7 +96,7 @@ def render_learn(findings: Findings, width: int) -> Iterator[RenderableType]:
         yield from _lift_tables(findings, width)
     yield from render_curve(findings, width)
     notes = learning.certificate(findings), evaluation.method_note(findings) if findings.results else None
-    sentences = [*learning.verdicts(findings), *curve.sentences(findings)]
+    sentences: list[str | Text] = [*learning.verdicts(findings), *_gates(findings), *curve.sentences(findings)]
     yield from conclusion(sentences, *notes, curve.note(findings), evaluation.features_note(findings))
     if facts["output"]:
         yield plain(f"Wrote {facts['output']}.")

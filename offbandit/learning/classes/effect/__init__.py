@@ -61,6 +61,7 @@ class EffectClass(ModelBasedClass):
     ignores_row_offsets = False
     predicts_rewards = True
     memorises = False
+    favours_rare_rewards = True
 
     def fit_model(self, rows: ScoredBatch, encoder: Encoder) -> tuple[Model, Ints] | None:
         seed, outputs = self.scope.seed, np.flatnonzero(rows.observed_actions)
