@@ -23,6 +23,7 @@ Item = TypeVar("Item")
 _TIE_BREAK = 1e-6  # the objective's weight while only feasibility matters
 _ROUNDING = 1e-9
 _MIN_SHARE = 1e-7
+_OVERRUN_PRICE = 1e7
 
 
 @dataclass
@@ -84,17 +85,18 @@ class ColumnGeneration(Generic[Item]):
         """The policies' shares followed by t, and the constraints' prices. Given a direction, it minimises t."""
         from scipy.optimize import linprog
 
-        totals, active = np.array(self.totals).T, np.isfinite(limits)
+        totals, active, count = np.array(self.totals).T, np.isfinite(limits), len(self.items)
         excess = totals[1:][active] - limits[active, None]
         # The solver's tolerances are absolute, so every row is brought to a size of about 1.
         size = np.maximum(np.abs(excess).max(axis=1), 1e-4 * np.abs(limits[active]) + 1e-300)
-        span = np.ptp(totals[0]) or 1.0
-        loss = np.append((totals[0].max() - totals[0]) / span * (direction is None), direction is not None)
-        moved = np.zeros(len(size)) if direction is None else direction[active] / size
+        moved, span = np.zeros(len(size)) if direction is None else direction[active] / size, np.ptp(totals[0]) or 1.0
         scale = moved.max(initial=0) or 1.0
-        rows, ones = np.column_stack([excess / size[:, None], -moved / scale]), [[1.0] * len(self.items) + [0.0]]
-        found = linprog(loss, rows, np.full(len(size), 10 * _ROUNDING * (direction is None)), ones, [1.0])
+        # The variables are the shares, t, and a costly overrun of each limit, lest rounding make one infeasible.
+        rows = np.column_stack([excess / size[:, None], -moved / scale, -np.eye(len(size))])
+        regret = (totals[0].max() - totals[0]) / span * (direction is None)
+        loss = np.concatenate([regret, [1.0], np.full(len(size), _OVERRUN_PRICE)])
+        found = linprog(loss, rows, np.zeros(len(size)), [np.arange(len(loss)) < count], [1.0])
         assert found.success, found.message
-        prices = np.zeros(len(limits))
+        prices, t = np.zeros(len(limits)), found.x[count] * (found.x[count] > _ROUNDING) / scale
         prices[active] = np.maximum(-found.ineqlin.marginals, 0) / size * (span if direction is None else 1.0)
-        return np.append(found.x[:-1], found.x[-1] / scale * (found.x[-1] > _ROUNDING)), prices
+        return np.append(found.x[:count], t), prices

@@ -244,7 +244,7 @@ class _Search:
         for index, constraint in enumerate(self.problem.constraints):
             if constraint.kind == "guardrail":
                 slack, margin = self.problem.slack(constraint, self.rows, played, self._measured)
-                margins[index] = max(margin, 1e-6 * np.abs(constraint.usage).max())
+                margins[index] = max(margin, 1e-5 * np.abs(constraint.usage).max())
                 limits[index] = usage[index] + slack - margin
         # t is the share of the margins that must go. A policy that cannot be shown anyway keeps half of what is left.
         excess = search.shortfall(limits, margins)
