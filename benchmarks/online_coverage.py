@@ -113,7 +113,7 @@ KINDS = {
 def _population(kind):
     frame, roles, means = kind.draw(np.random.default_rng(0), POPULATION, balanced=True)
     log = ob.read_log(frame, **roles)
-    return BanditProblem(log, {}, "tree:depth=2", 0), Batch.concat(list(log.batches(log.roles.context))), means
+    return BanditProblem.of(log, {}, "tree:depth=2", 0), Batch.concat(list(log.batches(log.roles.context))), means
 
 
 @cache

@@ -99,7 +99,7 @@ def long_exp4(rounds=100_000_000):
     """The extremes of EXP4's weights after very many rounds at a high learning rate."""
     world = built_in("experts:experts=8", rounds, 0)
     batch = next(world.log.batches(["context"]))
-    algorithm = parse_algorithm("exp4:eta=0.1", BanditProblem(world.log, world.experts, "finite", 0))
+    algorithm = parse_algorithm("exp4:eta=0.1", BanditProblem.of(world.log, world.experts, "finite", 0))
     run, contexts, reward_rng = Run(algorithm, rounds, generator(0)), algorithm.representation(batch), generator(1)
     for rows in world.process.order(len(batch), rounds, np.random.default_rng(0)):
         run.play(batch, contexts, RewardDistribution(np.ascontiguousarray(batch.rewards), BERNOULLI), rows, reward_rng)

@@ -9,6 +9,7 @@ from offbandit.version import __version__
 if TYPE_CHECKING:
     from offbandit.api.evaluating import evaluate
     from offbandit.api.learning import learn, load_policy
+    from offbandit.api.live import algorithm, load_algorithm
     from offbandit.api.logs import check, convert, read_log
     from offbandit.api.predicting import predict
     from offbandit.api.replaying import replay
@@ -22,11 +23,13 @@ __all__ = [
     "Log",
     "Result",
     "__version__",
+    "algorithm",
     "check",
     "convert",
     "evaluate",
     "greedy",
     "learn",
+    "load_algorithm",
     "load_policy",
     "predict",
     "read_log",
@@ -39,11 +42,13 @@ __all__ = [
 _HOMES = {
     "Log": "logs.log",
     "Result": "reports.result",
+    "algorithm": "api.live",
     "check": "api.logs",
     "convert": "api.logs",
     "evaluate": "api.evaluating",
     "greedy": "api.scoring",
     "learn": "api.learning",
+    "load_algorithm": "api.live",
     "load_policy": "api.learning",
     "predict": "api.predicting",
     "read_log": "api.logs",

@@ -34,6 +34,13 @@ class Setting:
     nested: bool = False
     aliases: tuple[str, ...] = ()
 
+    def or_word(self, word: str, value: Any) -> "Setting":
+        """The same setting, which also takes one word that stands for this value."""
+        read = self.read
+        return replace(
+            self, read=lambda text: value if text == word else read(text), wanted=f"{self.wanted}, or {word}"
+        )
+
     def also(self, *aliases: str, bare: bool = False) -> "Setting":
         """The same setting under further keys. With `bare`, its key may be left out.
 

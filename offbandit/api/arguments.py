@@ -5,6 +5,7 @@ Other libraries' objects are described by protocols, so that naming a type impor
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from functools import wraps
 from inspect import Parameter, signature
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar, get_args
@@ -83,6 +84,7 @@ class SupportsSubmit(Protocol):
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str] | None
+Period: TypeAlias = int | str | timedelta | None  # a number of rounds, or a duration
 Scheduler: TypeAlias = str | SupportsSubmit | None
 
 # The values of a dict are arrays, but `bandit_feedback` also holds numbers and None.
@@ -105,7 +107,7 @@ EstimatorsLike: TypeAlias = EstimatorSpec | Sequence[EstimatorSpec] | None
 
 Classes: TypeAlias = str | SupportsFit | Sequence[str | SupportsFit] | None
 
-AlgorithmLike: TypeAlias = str | Callable[..., SupportsChoose] | SupportsChoose
+AlgorithmLike: TypeAlias = str | Callable[..., SupportsChoose] | SupportsChoose | SupportsFit
 Algorithms: TypeAlias = AlgorithmLike | Sequence[AlgorithmLike] | Mapping[str, AlgorithmLike] | None
 
 
@@ -125,6 +127,22 @@ def public(function: Callable[Arguments, Returned]) -> Callable[Arguments, Retur
 def as_log(data: Any, scheduler: Any = None, **options: Any) -> Log:
     """The log that a call is about. A logging policy that is given as text is parsed here, above the layer of logs."""
     return open_log(data, scheduler, parse_scoring, **options)
+
+
+def like(log: Log, data: Any, options: Mapping[str, Any]) -> Log | None:
+    """A second log, which is read as the first was. One that is already a `Log` keeps its own roles."""
+    if data is None:
+        return None
+    return as_log(data) if isinstance(data, Log) else as_log(data, **log.given.stated() | stated(options))
+
+
+def stated(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are not left empty."""
+    return {name: value for name, value in options.items() if value is not None and not _is_empty_list(value)}
+
+
+def _is_empty_list(value: Any) -> bool:
+    return isinstance(value, tuple | list) and not value
 
 
 def with_metrics(log: Log, metrics: Sequence[str], gates: Sequence["Gate"]) -> Log:

@@ -3,7 +3,7 @@
 import os
 from typing import Unpack
 
-from offbandit.api.arguments import Algorithms, FilePath, LogLike, Policies, Scheduler, either, public
+from offbandit.api.arguments import Algorithms, FilePath, LogLike, Period, Policies, Scheduler, as_log, either, public
 from offbandit.api.keywords import TableKeywords
 from offbandit.engine import engine_for
 from offbandit.errors import InputError, listing
@@ -11,6 +11,7 @@ from offbandit.logs.log import Log
 from offbandit.logs.output import reserve_output
 from offbandit.logs.roles import Roles, option
 from offbandit.logs.sources.dialect import Dialect
+from offbandit.online.feedback import Timing
 from offbandit.online.runs import MAX_ROUNDS, check_count
 from offbandit.online.simulation import builtin, simulating, tables
 from offbandit.reports.result import Result
@@ -25,6 +26,9 @@ def simulate(
     policies: Policies = None,
     against: str | None = None,
     rounds: int | None = None,
+    update_every: Period = None,
+    delay: Period = None,
+    warm_start: LogLike | None = None,
     seeds: int = 20,
     label: str | None = None,
     log: FilePath | None = None,
@@ -49,6 +53,10 @@ def simulate(
         default, the environment's own.
     rounds
         The length of each run. By default 10,000, or each row of a table once.
+    update_every, delay
+        As in `replay`, but only as numbers of rounds.
+    warm_start
+        A log for every run to start from, such as one that `log` wrote.
     label
         A table's column that names the action that pays 1, where the others pay 0.
     log
@@ -86,7 +94,10 @@ def simulate(
         world, source = builtin.built_in(name, rounds, seed), None
     if log is not None and reserve_output(log, "`log`").suffix != ".parquet":
         raise InputError(f"`log` writes Parquet, which can hold the roles. Name it NAME.parquet, not {log}.")
-    request = simulating.SimulationSettings(name, algorithms, policies, against, rounds, seeds, confidence, seed, log)
+    production = Timing.of(update_every, delay), None if warm_start is None else as_log(warm_start)
+    request = simulating.SimulationSettings(
+        name, algorithms, policies, against, rounds, seeds, confidence, seed, log, *production
+    )
     return Result(simulating.simulate(world, request, engine_for(scheduler)), seed, source)
 
 

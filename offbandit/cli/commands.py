@@ -139,10 +139,17 @@ def predict(policy: str, table: tuple[str, ...], output: str, style: str, **give
 @click.option(
     "--method",
     metavar="NAME",
-    shell_complete=options.suggest("exact", "dr", "model"),
-    help="exact (default); dr, for more rounds with some bias; or model, for any horizon on trust in a reward model.",
+    shell_complete=options.suggest("auto", "exact", "dr", "model"),
+    help="auto (default), which is exact or nearly so; exact; dr, for more rounds with some bias; or model, for any "
+    "horizon on trust in a reward model.",
 )
 @click.option("--horizon", type=int, metavar="N", help="The rounds to compare at. Default: what the log can give.")
+@options.update_every
+@options.delay
+@options.warm_start
+@click.option(
+    "-o", "--output", type=click.Path(), metavar="FILE", help="Save the recommended algorithm, to run it live."
+)
 @click.option("--seeds", type=int, default=10, metavar="N", help="Runs of each algorithm. Default: 10.")
 @options.confidence
 @options.allow_unseen
@@ -173,6 +180,9 @@ def replay(log: tuple[str, ...], style: str, report: str | None, **given: Any) -
     help="The class whose best policy sets the standard: all, constant, table:by=COL or finite. Default: ENV's own.",
 )
 @click.option("--rounds", type=int, metavar="N", help="Default: 10,000, or each row of a table once.")
+@options.update_every
+@options.delay
+@options.warm_start
 @click.option("--seeds", type=int, default=20, metavar="N", help="Runs of each algorithm. Default: 20.")
 @options.confidence
 @click.option(
@@ -185,8 +195,8 @@ def replay(log: tuple[str, ...], style: str, report: str | None, **given: Any) -
 def simulate(environment: str, style: str, report: str | None, **given: Any) -> None:
     """Run online algorithms in a known world, and show their regret beside the bounds proved for them.
 
-    ENV is contexts, linear, experts, adversarial, lipschitz or needle, with any settings after a colon; or a table with
-    --label or --rewards.
+    ENV is contexts, linear, experts, drifting, adversarial, lipschitz or needle, with any settings after a colon; or a
+    table with --label or --rewards.
 
     \b
     Example:

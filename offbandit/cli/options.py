@@ -148,8 +148,19 @@ algorithms = click.option(
     registry="algorithms",
     metavar="ALGO",
     multiple=True,
-    help="Or python:MODULE:CLASS. Settings follow a colon: ucb1:by=country+device. Repeatable.",
+    help="Or python:MODULE:CLASS. Settings follow a colon, and a list of numbers is a sweep: linucb:alpha=0.1+0.5. "
+    "Repeatable.",
 )
+
+update_every = click.option(
+    "--update-every", metavar="N", help="Update in batches of N rounds. In replay with --time, a duration such as 1h."
+)
+
+delay = click.option(
+    "--delay", metavar="N", help="A reward arrives N rounds late. In replay with --time, a duration such as 30m."
+)
+
+warm_start = click.option("--warm-start", metavar="LOG", type=click.Path(), help="An earlier log to learn from first.")
 
 confidence = click.option("--confidence", type=float, default=0.95, metavar="C", help="Of intervals. Default: 0.95.")
 

@@ -1,6 +1,7 @@
 """The two loops that give an algorithm its feedback: from simulated rewards, and from a log by rejection sampling.
 
-Each is built around an algorithm's two steps and then compiled with them, so it takes only arrays and named tuples.
+Each is built around an algorithm's steps and then compiled with them, so it takes only arrays and named tuples. Both
+put feedback in the queue of feedback.py, and stop early if that is full or the learner has asked for a pause.
 """
 
 import math
@@ -12,11 +13,13 @@ import numpy as np
 from offbandit.arrays import Bools, Floats, Hashes, Ints
 from offbandit.online.algorithm import Round
 from offbandit.online.compiled import step
+from offbandit.online.feedback import HEAD, LEARNED, TAIL, Memory, Queue, forget, is_due, publish, push
 from offbandit.online.rewards import RewardDistribution, draw_reward, draw_tent_reward
 from offbandit.online.sampling import random
 
 Choose = Callable[[Any, Round, Hashes], tuple[int, float]]
 Update = Callable[[Any, Round, int, float, float], None]
+Refresh = Callable[[Any], None]
 
 
 class RunState(NamedTuple):
@@ -28,6 +31,12 @@ class RunState(NamedTuple):
     points: Floats  # the point of [0, 1] that each arm plays; empty unless the algorithm is continuous
     full_information: bool
     rng: Hashes
+    times: Floats  # of each row, in seconds; one 0 if they do not matter
+    carried: Any  # the contexts of the rows of earlier batches whose feedback is still in the queue
+    carried_offered: Bools
+    queue: Queue
+    memory: Memory
+    pause: int  # see `OnlineLearner`
 
 
 class Trajectory(NamedTuple):
@@ -50,6 +59,7 @@ class LoggedRows(NamedTuple):
     group: Ints  # the random group of each row, from which the variance is estimated
     predicted: Floats  # (rows, actions) under `dr`, else empty
     actions: int
+    missing: Floats  # max(c / p − 1, 0): how many more rounds the row would give, if thinning could multiply rows
     parts: Floats = np.empty((0, 0, 0))  # (2, rows, actions): each action's gross and cost, where the reward is a net
 
 
@@ -62,6 +72,7 @@ class Totals(NamedTuple):
     cursor: Ints  # the rounds played, the stage, and the arm that waits for a matching row or −1
     probability: Floats  # the probability of that arm
     parts: Floats  # the sums of `LoggedRows.parts`, in their own units
+    missing: Floats  # the sum of `LoggedRows.missing` over the rounds, and of its square
 
 
 @step
@@ -75,22 +86,63 @@ def _action(run: RunState, arm: int, actions: int) -> int:
     return min(int(run.points[arm] * actions), actions - 1) if len(run.points) else arm
 
 
+@step
+def _time(run: RunState, row: int) -> float:
+    return float(run.times[min(row, len(run.times) - 1)])
+
+
+@step
+def _release(run: RunState, update: Update, refresh: Refresh) -> bool:
+    """Update the algorithm with all the feedback that is due. Returns whether there was any."""
+    queue, learned_any = run.queue, False
+    while is_due(queue):
+        at, learned_any = queue.cursor[HEAD], True
+        row = queue.row[at]
+        offered, index = (run.offered, row) if row >= 0 else (run.carried_offered, -1 - row)
+        now = Round(run.contexts if row >= 0 else run.carried, index, offered[min(index, len(offered) - 1)])
+        update(run.state, now, queue.arm[at], queue.probability[at], queue.reward[at])
+        queue.cursor[HEAD] += 1
+        queue.cursor[LEARNED] += queue.closes[at]
+        if run.memory.period and queue.closes[at] and queue.cursor[LEARNED] % run.memory.period == 0:
+            forget(run.memory, queue.cursor[LEARNED])
+            refresh(run.state)
+    return learned_any
+
+
+@step
+def _must_stop(run: RunState, entries: int) -> bool:
+    queue = run.queue
+    return bool(queue.cursor[LEARNED] >= run.pause or queue.cursor[TAIL] + entries > len(queue.row))
+
+
 def simulation_loop(
-    choose: Choose, update: Update
-) -> Callable[[RunState, RewardDistribution, Ints, Trajectory, Hashes, int], None]:
+    choose: Choose, update: Update, refresh: Refresh
+) -> Callable[[RunState, RewardDistribution, Ints, Trajectory, Hashes, int, int], int]:
     """Build the loop that plays simulated rounds."""
 
     def play(
-        run: RunState, rewards: RewardDistribution, rows: Ints, trajectory: Trajectory, reward_rng: Hashes, draws: int
-    ) -> None:
-        """Play one round on each of these rows, and fill in `trajectory`.
+        run: RunState,
+        rewards: RewardDistribution,
+        rows: Ints,
+        trajectory: Trajectory,
+        reward_rng: Hashes,
+        draws: int,
+        rounds: int,
+    ) -> int:
+        """After so many `rounds`, play one on each of these rows, and fill in `trajectory`. Returns how many it played.
 
         Thompson sampling has no formula for the probability of its choice. To log one, the loop asks it `draws` times
         and plays the first answer. Given the set of answers, each was equally likely to come first, so the share of
         them that agree with it is the exact conditional probability of the action played.
         """
-        actions = rewards.means.shape[1]
-        for t in range(len(rows)):
+        actions, t = rewards.means.shape[1], 0
+        entries = actions if run.full_information else 1
+        while True:
+            time = _time(run, rows[min(t, len(rows) - 1)]) if len(rows) else -math.inf
+            publish(run.queue, rounds + t, time)
+            _release(run, update, refresh)
+            if t == len(rows) or _must_stop(run, entries):
+                return t
             now = _round(run, rows[t])
             arm, probability, agreeing = -1, math.nan, 0
             for _ in range(draws):
@@ -106,20 +158,19 @@ def simulation_loop(
             else:
                 mean = rewards.means[now.row, action]
                 reward = draw_reward(rewards, mean, reward_rng)
-            if run.full_information:
-                for other in range(actions):
-                    shown = reward if other == arm else draw_reward(rewards, rewards.means[now.row, other], reward_rng)
-                    update(run.state, now, other, 1.0, shown)
-            else:
-                update(run.state, now, arm, probability, reward)
+            for other in range(entries):
+                told, p = (other, 1.0) if run.full_information else (arm, probability)
+                shown = reward if told == arm else draw_reward(rewards, rewards.means[now.row, told], reward_rng)
+                push(run.queue, now.row, told, p, shown, (rounds + t + 1, time, other == entries - 1))
             trajectory.action[t], trajectory.reward[t], trajectory.mean[t] = action, reward, mean
             trajectory.probability[t] = agreeing / draws if draws > 1 and math.isnan(probability) else probability
+            t += 1
 
     return play
 
 
 def replay_loop(
-    choose: Choose, update: Update
+    choose: Choose, update: Update, refresh: Refresh
 ) -> Callable[[RunState, LoggedRows, Ints, Bools, Totals, int, bool], int]:
     """Build the loop that replays logged rows by rejection sampling. replay/rejection.py explains the method."""
 
@@ -130,17 +181,21 @@ def replay_loop(
 
         A row becomes a round if it was `kept` in thinning and shows the action that the algorithm chooses. Every action
         is then accepted at the same rate. So an algorithm that reads no context need not be asked for each row: with
-        `waits`, its choice stands until a row matches it.
+        `waits`, its choice stands until a row matches it or it learns something.
         """
         rounds, stage, arm, probability = totals.cursor[0], totals.cursor[1], totals.cursor[2], totals.probability[0]
-        modelled, position = len(rows.predicted) > 0, 0
+        modelled, position, may_learn = len(rows.predicted) > 0, 0, True
         while position < len(order) and rounds < until:
             row, survives = order[position], kept[position]
-            position += 1
-            now, accepted = _round(run, row), False
+            if may_learn:  # unless times count, nothing falls due between one entry of the queue and the next
+                publish(run.queue, rounds, _time(run, row))
+                arm = -1 if _release(run, update, refresh) else arm
+                if _must_stop(run, 1):
+                    break
+            position, accepted = position + 1, False
             if survives or modelled:
                 if arm < 0 or not waits:
-                    arm, probability = choose(run.state, now, run.rng)
+                    arm, probability = choose(run.state, _round(run, row), run.rng)
                 action = _action(run, arm, rows.actions)
                 accepted = survives and action == rows.action[row]
                 if modelled or accepted:
@@ -151,8 +206,11 @@ def replay_loop(
                         totals.parts[part] += weight * rows.parts[part, row, action]
             if run.full_information or accepted:
                 shown, p = (rows.action[row], rows.propensity[row]) if run.full_information else (arm, probability)
-                update(run.state, now, shown, p, rows.reward[row])
+                push(run.queue, row, shown, p, rows.reward[row], (rounds + accepted, _time(run, row), accepted))
+            may_learn = accepted or run.full_information or run.queue.timing.period + run.queue.timing.lag > 0
             if accepted:
+                totals.missing[0] += rows.missing[row]
+                totals.missing[1] += rows.missing[row] ** 2
                 rounds, arm = rounds + 1, -1
                 stage += rounds == totals.edges[stage]
         totals.cursor[0], totals.cursor[1], totals.cursor[2], totals.probability[0] = rounds, stage, arm, probability

@@ -1,9 +1,9 @@
 """The bandit problem that algorithms are built for: a log's actions and contexts, and the user's policies."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from offbandit.learning.classes import PolicyClass, Scope, parse_class
 from offbandit.learning.classes.constant import ConstantClass
 from offbandit.learning.classes.finite import FiniteClass
 from offbandit.learning.classes.table import TableClass
-from offbandit.logs.actions import Cells
+from offbandit.logs.actions import Actions, Cells
 from offbandit.logs.batch import Batch
-from offbandit.logs.catalogue import ID, pair_encoder
+from offbandit.logs.catalogue import ID, Catalogue, pair_encoder
 from offbandit.logs.columns import require_column
 from offbandit.logs.features import Encoder
 from offbandit.logs.log import Log
 from offbandit.logs.roles import unique
+from offbandit.logs.survey import Outcome
 from offbandit.online.experts import Experts
 from offbandit.online.representations import (
     NO_CONTEXT,
@@ -39,27 +40,54 @@ MAX_ACTIONS = 10_000
 MAX_EXPERTS = 10_000
 
 
+Measurement = TypeVar("Measurement")
+
+
+@dataclass(frozen=True)
+class ProblemFacts:
+    """What is stated about a problem, as plain data that a file can hold."""
+
+    actions: Actions
+    outcome: Outcome  # the range of the reward
+    scope: Scope  # the features, and the seed for the sample of contexts and for classes that draw at random
+    catalogue: Catalogue
+    models_pairs: bool  # as `Log` has it
+    default_class: str  # the spec of the policy class for algorithms that name none
+    lipschitz: float | None  # the Lipschitz constant of the mean reward if known, with reward and action in [0, 1]
+
+
 @dataclass
 class BanditProblem:
-    """All that an algorithm may know before its first round. Algorithms never read the log's rewards from here.
+    """All that an algorithm may know before its first round. It never reads an action's rewards from here.
 
-    Representations are cached, so that algorithms which ask for the same one share its computation.
+    What is measured on the log is kept. So algorithms that ask for the same representation share its computation, and a
+    saved algorithm can be built again without the log.
 
     Attributes:
-        log: gives the actions, the contexts and the range of the reward.
+        facts: the actions, the range of the reward and the names of the features.
         policies: the user's policies by name. They are the experts, and the members of the class `finite`.
-        default_class: the spec of the policy class for algorithms that name none.
-        seed: for the sample of contexts, and for policy classes that draw at random.
-        lipschitz: the Lipschitz constant of the mean reward if known, with reward and action both scaled to [0, 1].
+        source: the log whose contexts are measured; None for a problem that was read from a file.
+        measurements: by name; see `measured`.
     """
 
-    log: Log
+    facts: ProblemFacts
     policies: dict[str, Policy]
-    default_class: str
-    seed: int
-    lipschitz: float | None = None
-    _contexts: dict[tuple[str, ...], DistinctContexts] = field(default_factory=dict)
+    source: Log | None
+    measurements: dict[str, Any] = field(default_factory=dict)
     _sample: Batch | None = None
+
+    @classmethod
+    def of(
+        cls, log: Log, policies: dict[str, Policy], default_class: str | None, seed: int, lipschitz: float | None = None
+    ) -> "BanditProblem":
+        """The problem of a log. `lipschitz` is on the scale [0, 1], and by default is as the log's roles declare it."""
+        roles, scope, actions = log.roles, Scope.of(log, seed), log.actions
+        scope = replace(scope, needs_scorer=None) if roles.position else scope  # each slot is a round here
+        usual = "finite" if policies else "tree:depth=2" if roles.features else "constant"
+        if roles.lipschitz and isinstance(actions, Cells):
+            lipschitz = _scaled(roles.lipschitz, actions, log.reward)
+        stated = actions, log.reward, scope, log.catalogue, log.models_pairs, default_class or usual, lipschitz
+        return cls(ProblemFacts(*stated), policies, log)
 
     def __post_init__(self) -> None:
         if self.actions > MAX_ACTIONS:
@@ -68,13 +96,25 @@ class BanditProblem:
             raise InputError(f"There are {len(self.policies):,} policies, and the limit is {MAX_EXPERTS:,}.")
 
     @property
+    def log(self) -> Log:
+        if self.source is None:
+            raise InputError(
+                "The file does not hold what this algorithm needs. Give the `spec` that it was saved with."
+            )
+        return self.source
+
+    @property
     def actions(self) -> int:
-        return len(self.log.actions)
+        return len(self.facts.actions)
+
+    @property
+    def lipschitz(self) -> float | None:
+        return self.facts.lipschitz
 
     @property
     def constants(self) -> dict[str, Policy]:
         """The policies that always play one action, by name."""
-        return {f"constant:{label}": Constant(label) for label in self.log.actions.labels}
+        return {f"constant:{label}": Constant(label) for label in self.facts.actions.labels}
 
     @cached_property
     def experts(self) -> Experts:
@@ -85,42 +125,52 @@ class BanditProblem:
         """A random sample of rows with at least these columns. The log is read again only for a new column."""
         held = [] if self._sample is None else self._sample.frame.columns
         if self._sample is None or not set(columns := tuple(columns)) <= set(held):
-            self._sample = self.log.sample(SAMPLE_ROWS, unique([*held, *columns]), self.seed)
+            self._sample = self.log.sample(SAMPLE_ROWS, unique([*held, *columns]), self.facts.scope.seed)
         return self._sample
+
+    def measured(self, name: str, kind: type[Measurement], measure: Callable[[], Measurement]) -> Measurement:
+        """What `measure` finds on the log. It is called only if nothing of this name and type is known."""
+        if not isinstance(found := self.measurements.get(name), kind):
+            found = self.measurements[name] = measure()
+        return found
 
     def distinct_contexts(self, by: Iterable[str]) -> Discretisation:
         """A cell for each distinct value of the columns `by`, or a single cell if there are none."""
-        if not (by := unique(require_column(column, self.log.columns, "by=") for column in by)):
-            return NO_CONTEXT
-        self.log.roles.refuse_outcomes(by, self.log.columns, "by=")
-        if by not in self._contexts:
-            self._contexts[by] = DistinctContexts(self.log, by)
-        return self._contexts[by]
+
+        def measure() -> DistinctContexts:
+            columns = unique(require_column(column, self.log.columns, "by=") for column in by)
+            self.log.roles.refuse_outcomes(columns, self.log.columns, "by=")
+            return DistinctContexts.of(self.log, columns)
+
+        by = tuple(by)
+        return self.measured(f"values of {'+'.join(by)}", DistinctContexts, measure) if by else NO_CONTEXT
 
     def features(self, needer: str) -> FeatureVectors:
         """The log's features as vectors. If it has none, the error says that `needer` needs them."""
-        self.log.require_features(needer)
+        if self.source is not None:
+            self.source.require_features(needer)
         return self._features
 
     @cached_property
     def pair_features(self) -> PairFeatures:
         """The products of the context's and the actions' features. An action with none is known by its id."""
-        log, roles = self.log, self.log.roles
-        if roles.action_range:
+        if isinstance(self.facts.actions, Cells):
             raise InputError("Shared weights are for actions with features, and not for `action_range`.")
-        sample = self.sample([*roles.context, *log.catalogue.columns])
-        pairs = sample.take(slice(None, None, len(sample) * self.actions // _SAMPLE_PAIRS + 1)).pairs
-        encoder, context = pair_encoder(
-            pairs, np.arange(len(pairs)), roles.context, log.action_features, roles.categories
-        )
-        own = tuple(each for each in encoder.features[context:] if each.column != ID or not log.action_features)
-        return PairFeatures(self._features, Encoder(own), log.catalogue.columns, self.actions)
+
+        def measure() -> Encoder:
+            log, roles = self.log, self.log.roles
+            sample = self.sample([*roles.context, *log.catalogue.columns])
+            pairs = sample.take(slice(None, None, len(sample) * self.actions // _SAMPLE_PAIRS + 1)).pairs
+            named = log.action_features
+            encoder, context = pair_encoder(pairs, np.arange(len(pairs)), roles.context, named, roles.categories)
+            return Encoder(tuple(each for each in encoder.features[context:] if each.column != ID or not named))
+
+        own = self.measured("features of actions", Encoder, measure)
+        return PairFeatures(self._features, own, self.facts.catalogue.columns, self.actions)
 
     def policy_class(self, spec: Any) -> PolicyClass:
         """The class of `learn` that a spec names, or the default class for None."""
-        scope = Scope.of(self.log, self.seed)
-        scope = replace(scope, needs_scorer=None) if self.log.roles.position else scope  # each slot is a round here
-        return parse_class(spec or self.default_class, scope, self.policies)
+        return parse_class(spec or self.facts.default_class, self.facts.scope, self.policies)
 
     def members(self, policy_class: PolicyClass) -> Representation | None:
         """The representation whose policies are just those of this class, or None unless it is a fixed finite set."""
@@ -130,26 +180,28 @@ class BanditProblem:
 
     def line(self, needer: str) -> Cells:
         """The cells of a continuous action. If the action is discrete, the error says that `needer` needs a number."""
-        if not isinstance(cells := self.log.actions, Cells):
+        if not isinstance(cells := self.facts.actions, Cells):
             raise InputError(
                 f"{needer} needs an action that is a real number. In a log, declare that with `action_range=(LO, HI)`; "
                 "in a simulation, use lipschitz or needle."
             )
         return cells
 
-    def scaled(self, lipschitz: float) -> float:
-        """Convert a Lipschitz constant from reward per unit of action to the scale on which both are in [0, 1]."""
-        cells = self.line("A Lipschitz constant")
-        return lipschitz * (cells.high - cells.low) / self.log.reward.span
-
     def lipschitz_or_default(self, given: float | None) -> float:
         """The scaled constant that an algorithm tunes to: its own setting, else the problem's, else 1."""
-        return self.scaled(given) if given else self.lipschitz or 1.0
+        return _scaled(given, self.line("lipschitz="), self.facts.outcome) if given else self.lipschitz or 1.0
 
     @cached_property
     def _features(self) -> FeatureVectors:
-        roles = self.log.roles
-        return FeatureVectors(Encoder.fit(self.sample(roles.context).frame, roles.context, roles.categories))
+        context, categorical = self.facts.scope.features, self.facts.scope.categorical
+        return FeatureVectors(
+            self.measured("features", Encoder, lambda: Encoder.fit(self.sample(context).frame, context, categorical))
+        )
+
+
+def _scaled(lipschitz: float, cells: Cells, outcome: Outcome) -> float:
+    """Convert a Lipschitz constant from reward per unit of action to the scale on which both are in [0, 1]."""
+    return lipschitz * (cells.high - cells.low) / outcome.span
 
 
 # Rows that train a model are lost to the run, so training takes only this share of them, up to this number.

@@ -8,6 +8,7 @@ measured against.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -81,9 +82,14 @@ class Discretisation(Representation):
 
     count: int
 
+    @property
+    def slots(self) -> int:
+        """`count`, and one more if contexts that are in no cell may come up."""
+        return self.count
+
     def best(self, batch: Batch, means: Floats, weight: Floats) -> Floats:
         cell = self(batch)
-        totals = np.column_stack([total_by(cell, weight * column, self.count) for column in means.T])
+        totals = np.column_stack([total_by(cell, weight * column, self.slots) for column in means.T])
         return np.asarray(means[np.arange(len(cell)), totals.argmax(axis=1)[cell]])
 
 
@@ -111,13 +117,17 @@ class CellPolicy(Policy):
         return self.cells.columns
 
     def choose(self, batch: Batch) -> Deterministic:
-        return Deterministic(self.plays[self.cells(batch)])
+        return Deterministic(self.plays.take(self.cells(batch), mode="clip"))
 
 
+@dataclass(frozen=True, eq=False)
 class DistinctContexts(Discretisation):
-    """A cell for each distinct value of some columns."""
+    """A cell for each distinct value of some columns. All values that the log did not show share one further cell."""
 
-    def __init__(self, log: Log, by: tuple[str, ...]) -> None:
+    known: pl.DataFrame
+
+    @classmethod
+    def of(cls, log: Log, by: tuple[str, ...]) -> "DistinctContexts":
         most = MAX_CONTEXT_CELLS // len(log.actions)
 
         def limited(frame: pl.DataFrame) -> pl.DataFrame:
@@ -128,17 +138,28 @@ class DistinctContexts(Discretisation):
                 )
             return distinct
 
-        known = log.fold_context(by, limited, lambda *two: limited(pl.concat(two)))
-        self._by, self._known, self.count = by, known.with_row_index("__offbandit_cell__"), known.height
+        return cls(log.fold_context(by, limited, lambda *two: limited(pl.concat(two))))
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return self.known.height
+
+    @property
+    def slots(self) -> int:
+        return self.count + 1
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self._by
+        return tuple(self.known.columns)
 
     def __call__(self, batch: Batch) -> Ints:
-        rows = batch.frame.select(self._by)
-        cells = rows.join(self._known, on=self._by, how="left", nulls_equal=True, maintain_order="left").to_series(-1)
-        return cells.fill_null(0).to_numpy().astype(np.int64)  # never out of bounds, even if the file has changed
+        rows, known = batch.frame.select(self.columns).cast(self.known.schema, strict=False), self._numbered
+        cells = rows.join(known, on=self.columns, how="left", nulls_equal=True, maintain_order="left").to_series(-1)
+        return cells.fill_null(self.count).to_numpy().astype(np.int64)
+
+    @cached_property
+    def _numbered(self) -> pl.DataFrame:
+        return self.known.with_row_index("__offbandit_cell__")
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,13 +46,14 @@ def normal(rng: Hashes) -> float:
 
 @step
 def gamma(shape: float, rng: Hashes) -> float:
-    """A draw from Gamma(shape, 1), for a shape of at least 1, by Marsaglia and Tsang's method."""
-    d = shape - 1 / 3
+    """A draw from Gamma(shape, 1), by Marsaglia and Tsang's method. Below 1, it is Gamma(shape + 1) · U^(1/shape)."""
+    factor = 1.0 if shape >= 1 else (1 - random(rng)) ** (1 / shape)
+    d = shape - 1 / 3 + (shape < 1)
     while True:
         z, u = normal(rng), 1 - random(rng)
         v = (1 + z / math.sqrt(9 * d)) ** 3
         if v > 0 and (u < 1 - 0.0331 * z**4 or math.log(u) < z * z / 2 + d * (1 - v + math.log(v))):
-            return d * v
+            return float(d * v * factor)
 
 
 @step
@@ -76,3 +77,19 @@ def draw(weights: Floats | Bools, rng: Hashes) -> tuple[int, float]:
             if left < 0:
                 break
     return chosen, weights[chosen] / whole
+
+
+@step
+def best_of(values: Floats, offered: Bools, rng: Hashes) -> tuple[int, int]:
+    """The offered index with the highest value, and how many tie for it. A tie is drawn, so labels play no part."""
+    best, ties = -math.inf, 0
+    for i in range(len(offered)):
+        if offered[i] and values[i] >= best:
+            best, ties = values[i], ties + 1 if values[i] == best else 1
+    left = int(random(rng) * ties) if ties > 1 else 0
+    for i in range(len(offered)):
+        if offered[i] and values[i] == best:
+            if not left:
+                return i, ties
+            left -= 1
+    return 0, 1

@@ -5,19 +5,23 @@ type annotation, and then checks every index and shape that the policy will use.
 """
 
 import base64
+import io
 import json
 import math
 import os
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Generic, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
+import polars as pl
+from polars.exceptions import PolarsError
 
 from offbandit.arrays import Bools, Floats, Hashes, Ints
 from offbandit.errors import InputError, first_line
@@ -38,13 +42,13 @@ from offbandit.policies.shift import TrainingInput
 from offbandit.policies.sketch import POWERS, Binning, Sketch
 from offbandit.policies.targeting import Gains, Mixture, NetArgmax
 
-FORMAT, VERSION = "offbandit policy", 2
+VERSION = 2
 MAX_BYTES = 1 << 30  # of a file, and of its arrays when unpacked
 MAX_NESTING = 100
 
 # The names on the left, with the stored names of each type's fields, are the format. Changing one makes a new version.
-# The type "trained" is added by `FileFormat`.
-_TYPES: dict[str, Any] = {
+# The type "trained" is added by trained.py.
+TYPES: dict[str, Any] = {
     "actions": Actions,
     "cells": Cells,
     "positions": Positions,
@@ -112,19 +116,38 @@ _MIGRATIONS: dict[int, dict[str, dict[str, Any]]] = {
     1: {"trained": {"training_inputs": [], "gains": None}, "footprint": {"sketch": None}, "mark": {"actions": None}},
 }
 _ARRAYS: dict[Any, str] = {Floats: "<f8", Ints: "<i8", Hashes: "<u8", Bools: "|b1"}
-# A formatter may have indented the file, or sorted its keys. This tells it from a log without reading all of either.
-_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("checksum"\s*:\s*\d+\s*,\s*)?"format"\s*:\s*"%b"' % FORMAT.encode())
 
 
-Trained = TypeVar("Trained")
+class FileKind(NamedTuple):
+    """What a file holds. Online algorithms are saved in the same way as policies, with versions of their own."""
+
+    noun: str
+    command: str  # that writes one
+    version: int
+    migrations: dict[int, dict[str, dict[str, Any]]]
+
+    @property
+    def format(self) -> str:
+        return f"offbandit {self.noun}"
+
+    def starts(self, head: bytes) -> bool:
+        """Tells the file from a log without reading all of either. A formatter may have indented or sorted it."""
+        start = rb'(\xef\xbb\xbf)?\s*\{\s*("checksum"\s*:\s*\d+\s*,\s*)?"format"\s*:\s*"%b"'
+        return bool(re.match(start % self.format.encode(), head))
+
+
+POLICY_FILE = FileKind("policy", "learn", VERSION, _MIGRATIONS)
+Root = TypeVar("Root")
 
 
 @dataclass(frozen=True)
-class FileFormat(Generic[Trained]):
-    """Reads and writes policy files. It is handed the class at a file's root, since that class can save itself."""
+class FileFormat(Generic[Root]):
+    """Reads and writes one kind of file. It is handed the class at the root, since that class can save itself."""
 
-    trained: type[Trained]
-    validate_trained: Callable[[Trained], None]
+    root: type[Root]
+    kind: FileKind
+    types: dict[str, Any]  # every class that a file may hold, by its stored name
+    validators: dict[Any, Callable[[Any], None]]  # for the classes that this module does not know
 
     def can_store(self, policy: Any) -> bool:
         """Whether the policy, or model, is made only of the listed types."""
@@ -134,39 +157,42 @@ class FileFormat(Generic[Trained]):
             return False
         return True
 
-    def write(self, policy: Trained, path: str | os.PathLike[str]) -> None:
+    def write(self, root: Root, path: str | os.PathLike[str]) -> None:
         """Write the file in the latest version, all at once or not at all."""
-        body = (writer := _Writer(self)).encode(policy)
-        head = {"format": FORMAT, "version": VERSION, "checksum": checksum(body)}
+        body = (writer := _Writer(self)).encode(root)
+        head = {"format": self.kind.format, "version": self.kind.version, "checksum": checksum(body)}
         text = json.dumps(head | {"policy": body}) + "\n"
         if max(len(text), writer.bytes) > MAX_BYTES:
-            raise InputError(f"The policy is larger than a file may be, {MAX_BYTES >> 20:,} MB. Use a smaller model.")
+            raise InputError(
+                f"The {self.kind.noun} is larger than a file may be, {MAX_BYTES >> 20:,} MB. Use a smaller model."
+            )
         with atomic(path) as draft:
             draft.write_text(text, encoding="ascii")
 
-    def read(self, path: str | os.PathLike[str]) -> Trained:
+    def read(self, path: str | os.PathLike[str]) -> Root:
         """Open a file of any version so far. One that is damaged in any way raises `InputError`."""
         reading([path])
-        try:
-            document = json.loads(_contents(Path(path).expanduser()))
-            if (version := document["version"]) not in (*_MIGRATIONS, VERSION):
+        with self.reporting_damage(path):
+            document, migrations = json.loads(_contents(Path(path).expanduser(), self.kind)), self.kind.migrations
+            if (version := document["version"]) not in (*migrations, self.kind.version):
                 raise InputError(
-                    f"{path} has format version {str(version)[:20]}, and this offbandit reads {VERSION}. "
+                    f"{path} has format version {str(version)[:20]}, and this offbandit reads {self.kind.version}. "
                     "Upgrade offbandit."
                 )
             ensure(document["checksum"] == checksum(document["policy"]), "its checksum does not match")
-            policy: Trained = _Reader(self, _MIGRATIONS.get(version, {})).decode(document["policy"], self.trained, 0)
+            root: Root = _Reader(self, migrations.get(version, {})).decode(document["policy"], self.root, 0)
+        return root
+
+    @contextmanager
+    def reporting_damage(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        """Turn the errors that a malformed file can cause into `InputError`."""
+        try:
+            yield
         except InputError:
             raise
-        except (ValueError, TypeError, LookupError, OverflowError, RecursionError, zlib.error) as error:
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError, zlib.error, PolarsError) as error:
             cause = first_line(error)[:200]
-            raise InputError(f"{path} is damaged ({cause}). Copy it again, or learn it again.") from None
-        return policy
-
-    @property
-    def types(self) -> dict[str, Any]:
-        """Every class that a file may hold, by its stored name."""
-        return {"trained": self.trained} | _TYPES
+            raise InputError(f"{path} is damaged ({cause}). Copy it again, or {self.kind.command} it again.") from None
 
 
 def checksum(body: Any) -> int:
@@ -174,13 +200,14 @@ def checksum(body: Any) -> int:
     return zlib.crc32(json.dumps(body, sort_keys=True).encode())
 
 
-def _contents(path: Path) -> bytes:
+def _contents(path: Path, kind: FileKind) -> bytes:
+    remedy, article = f"Write one by giving `output=FILE` to {kind.command}.", "an" if kind.noun[0] in "aeiou" else "a"
     if not path.is_file():
-        raise InputError(f"There is no policy file at {path}. Write one by giving `output=FILE` to learn.")
+        raise InputError(f"There is no {kind.noun} file at {path}. {remedy}")
     try:
         with path.open("rb") as file:
-            if not _START.match(start := file.read(256)):
-                raise InputError(f"{path} is not a policy file. Write one by giving `output=FILE` to learn.")
+            if not kind.starts(start := file.read(256)):
+                raise InputError(f"{path} is not {article} {kind.noun} file. {remedy}")
             ensure(path.stat().st_size <= MAX_BYTES, f"it is over {MAX_BYTES >> 20:,} MB")
             return start + file.read()
     except OSError as error:
@@ -197,6 +224,11 @@ class _Writer:
             self.bytes += value.nbytes
             packed = zlib.compress(value.astype(value.dtype.newbyteorder("<")).tobytes(), 1)
             return {"type": "array", "shape": value.shape, "data": base64.b64encode(packed).decode()}
+        if isinstance(value, pl.DataFrame):
+            value.write_parquet(buffer := io.BytesIO())
+            return {"type": "frame", "data": base64.b64encode(buffer.getvalue()).decode()}
+        if isinstance(value, dict):
+            return {key: self.encode(item) for key, item in value.items()}
         if name := self.names.get(type(value)):
             parts = {_stored(name, field.name): self.encode(getattr(value, field.name)) for field in fields(value)}
             return {"type": name} | parts
@@ -209,7 +241,7 @@ class _Writer:
         if isinstance(value, tuple):
             return [self.encode(item) for item in value]
         # Labels are matched by their text, so a date or a decimal loses nothing as text.
-        return value if isinstance(value, str | int | float | dict | NoneType) else str(value)
+        return value if isinstance(value, str | int | float | NoneType) else str(value)
 
 
 class _Reader:
@@ -233,6 +265,8 @@ class _Reader:
             return float(value) if type(value) is int and float in options and int not in options else value
         if value["type"] == "array":
             return self._array(value, [_ARRAYS[option] for option in options if option in _ARRAYS][0])  # noqa: RUF015
+        if value["type"] == "frame" and pl.DataFrame in options:
+            return pl.read_parquet(io.BytesIO(base64.b64decode(value["data"], validate=True)))
         kind, value = self.types[value["type"]], self.defaults.get(value["type"], {}) | value
         ensure(any(option in kind.__mro__ for option in options), f"a {value['type']} is out of place")
         parts = {
@@ -240,7 +274,7 @@ class _Reader:
             for name, part in _hints(kind).items()
         }
         whole = kind(**parts)
-        (self.format.validate_trained if kind is self.format.trained else _validate)(whole)
+        self.format.validators.get(kind, _validate)(whole)
         return whole
 
     def _array(self, value: dict[str, Any], dtype: str) -> Any:

@@ -17,7 +17,7 @@ from offbandit.policies import rules
 from offbandit.policies.base import Policy, require_columns
 from offbandit.policies.contexts import Contexts
 from offbandit.policies.distributions import ActionDistribution
-from offbandit.policies.file_format import FileFormat
+from offbandit.policies.file_format import POLICY_FILE, TYPES, FileFormat
 from offbandit.policies.fingerprint import TrainingFingerprint
 from offbandit.policies.learned import Argmax, LearnedPolicy, PolicyWrapper, RestrictedPolicy
 from offbandit.policies.models import ensure
@@ -119,7 +119,7 @@ def _validate(policy: TrainedPolicy) -> None:
         ensure(is_whole and source.actions == own.actions and 0 <= gains.control < len(own.actions), "wrong gains")
 
 
-FILE_FORMAT = FileFormat(TrainedPolicy, _validate)
+FILE_FORMAT = FileFormat(TrainedPolicy, POLICY_FILE, {"trained": TrainedPolicy} | TYPES, {TrainedPolicy: _validate})
 
 
 def read_policy(path: str | os.PathLike[str]) -> TrainedPolicy:

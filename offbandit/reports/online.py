@@ -13,6 +13,7 @@ _OBSTACLES = {
     "replay_bias": "dr gains its extra rounds at some bias",
     "one_seed": "one seed cannot show how much learning varies",
 }
+_SECONDS = {"day": 86_400, "hour": 3_600, "minute": 60}
 _COMPARATORS = {"all": "the best action in every round", "constant": "the best constant action"}
 
 
@@ -23,9 +24,8 @@ def replay_sentences(findings: Findings) -> list[str]:
     deployable = [record for record in ranked if record["role"] == "algorithm"]
     if facts["obstacles"]:
         reason = next(_OBSTACLES[code] for code in _OBSTACLES if code in facts["obstacles"])
-        hint = len(deployable) > 1 and facts["obstacles"] in (["model_bias"], ["replay_bias"], ["one_seed"])
-        leads = [f"Taken as it stands, {deployable[0]['algorithm']} leads."] if hint else []
-        return [f"No winner is named: {reason}. See the warnings.", *leads]
+        likely = _likely(deployable[0], findings) if deployable else []
+        return [f"No winner is named: {reason}. See the warnings.", *likely, *_recommendation(findings, deployable)]
     lead, over = (deployable or ranked)[0], f"over {counted(facts['horizon'], 'round')}"
     name, earned = lead["algorithm"], _earned(lead, findings)
     if len(deployable) < 2:
@@ -35,7 +35,12 @@ def replay_sentences(findings: Findings) -> list[str]:
     else:
         tied = listing((record["algorithm"] for record in deployable[1:] if record["contender"]), 5)
         opening = f"No winner {over}: {name} leads with {earned}, but the log cannot tell it from {tied}."
-    return [opening, *_against_logging_policy(lead, deployable), *_against_fixed(findings)]
+    return [
+        opening,
+        *_against_logging_policy(lead, deployable),
+        *_against_fixed(findings),
+        *_recommendation(findings, deployable),
+    ]
 
 
 def replay_note(findings: Findings) -> str:
@@ -43,11 +48,14 @@ def replay_note(findings: Findings) -> str:
     facts = findings.facts
     model = f" with a {facts['model']} reward model" if facts["model"] else ""
     order = f", in order of {facts['time']}" if facts["time"] and facts["method"] != "model" else ""
-    text = f"Replayed by {facts['method']}{model}{order}, with {counted(facts['seeds'], 'seed')}. "
+    text = f"Replayed by the {facts['method']} method{model}{order}, with {counted(facts['seeds'], 'seed')}. "
     text += f"Intervals are {percent(facts['confidence'])}{', by ' + facts['unit'] if facts['unit'] else ''}"
     text += (
-        ", and include the log's own noise." if facts["obstacles"] else "; the verdicts and the winner hold jointly."
+        ", and include the log's own noise."
+        if facts["obstacles"]
+        else "; the verdicts hold jointly, and so do the shortfalls."
     )
+    text += _production(facts)
     if facts["bandwidth"]:
         widened = ", and the intervals allow for that" if facts["lipschitz"] else ""
         text += f" A named number earns the mean of its cell, one of {facts['actions']:,}{widened}."
@@ -68,6 +76,49 @@ def _earned(record: Record, findings: Findings) -> str:
     places, metric = decimals((record["low"], record["high"])), next(iter(findings.facts["metrics"]))
     per = "slot" if findings.facts["per"] == "slot" else "round"
     return f"{number(record['value'], places)} {metric} per {per} ({span(record['low'], record['high'], places)})"
+
+
+def _recommendation(findings: Findings, deployable: list[Record]) -> list[str]:
+    """Which algorithm to deploy, and the most that this choice may cost."""
+    facts = findings.facts
+    if not (name := facts["recommended"]):
+        return []
+    lead, saved = deployable[0], [f"It is saved to {facts['output']}."] if facts["output"] else []
+    loss = f"{lead['shortfall']:.2g} {next(iter(facts['metrics']))} per round worse than the best of them"
+    if facts["obstacles"]:
+        why = f", on weak evidence. It may average {loss}" if len(deployable) > 1 else ", on weak evidence"
+    else:
+        why = "" if facts["winner"] or len(deployable) == 1 else f". At worst it averages {loss}"
+    caveat = " But the logging policy did better over this horizon." if lead["verdict"] == "worse" else ""
+    return [f"Recommended: {name}{why}.{caveat}", *saved]
+
+
+def _likely(lead: Record, findings: Findings) -> list[str]:
+    if lead["likely_value_low"] is None:
+        return []
+    earned = _earned(lead | {"low": lead["likely_value_low"], "high": lead["likely_value_high"]}, findings)
+    verdict = f", and is {lead['likely']} than the logging policy" if lead["likely"] in ("better", "worse") else ""
+    return [f"Likely, if the missing rounds pay as the others do: {lead['algorithm']} averages {earned}{verdict}."]
+
+
+def _production(facts: Record) -> str:
+    """How the algorithms were updated, where that is not after every round; and what that stands for in a live run."""
+    every, delay = (
+        _duration(seconds) if (seconds := facts[f"{name}_seconds"]) else counted(facts[name], "round")
+        for name in ("update_every", "delay")
+    )
+    text = f" Updates come every {every}." if facts["update_every"] != 1 else ""
+    text += f" Rewards arrive after {delay}." if facts["delay"] != 0 else ""
+    if text and (rows := facts.get("rows_per_round") or 1) >= 1.5:
+        text += f" A round is one live decision, and takes about {rows:,.0f} logged rows."
+        if None in (facts["update_every"], facts["delay"]):
+            text += f" Durations keep the log's calendar, so this is a live run on 1/{rows:,.0f} of its traffic."
+    return text
+
+
+def _duration(seconds: float) -> str:
+    unit, size = next(((unit, size) for unit, size in _SECONDS.items() if seconds % size == 0), ("second", 1))
+    return f"{seconds / size:,g} {unit}{'s' * (seconds != size)}"
 
 
 def _against_logging_policy(lead: Record, deployable: list[Record]) -> list[str]:
@@ -136,7 +187,7 @@ def simulation_note(findings: Findings) -> str:
     spread = f", with {percent(facts['confidence'])} intervals" if facts["seeds"] > 1 else ""
     return (
         f"Regret is {facts['definition']}, against {standard}{hindsight}: the mean of {counted(facts['seeds'], 'seed')}"
-        f"{spread}. A bound is shown only where it is proved against that."
+        f"{spread}. A bound is shown only where it is proved against that.{_production(facts)}"
     )
 
 

@@ -34,6 +34,7 @@ _SCORED_ROWS = 1 << 15
 MODELS = "boosting, linear, forest, mean, columns:PREFIX, python:MODULE:OBJECT or pickle:FILE"
 
 Read = Callable[[Batch], Any]  # from a batch to a model's inputs
+Recipe = tuple[Read, Callable[[Examples], Regression]]  # and how to fit a regression on those
 
 
 class ModelFit(NamedTuple):
@@ -177,32 +178,47 @@ def fit_reward_model(
     return RewardModel(name, _covariates(log), read, tuple(Threads().map(without, (0, 1))), seed)
 
 
-def _recipe(spec: Any, log: Log, sample: Batch, seed: int) -> tuple[Read, Callable[[Examples], Regression]]:
-    """How to read a batch's inputs, and how to fit a regression on them."""
+def known_model(spec: Any) -> Any:
+    """The name of a built-in model to fit, or the scikit-learn model that the spec is or names."""
+    spec = resolve_object(spec)
+    if isinstance(spec, str) and spec in ("mean", "boosting", "linear", "forest"):
+        return spec
+    if isinstance(spec, str | type) or not (hasattr(spec, "fit") and hasattr(spec, "get_params")):
+        shown = repr(spec) if isinstance(spec, str) else f"of the type {type(spec).__name__}"
+        raise InputError(f"There is no reward model {shown}. Use {MODELS}, where the object is a scikit-learn model.")
+    return spec
+
+
+def _recipe(spec: Any, log: Log, sample: Batch, seed: int) -> Recipe:
+    spec, context = known_model(spec), log.roles.covariates
+    if spec == "mean" or (isinstance(spec, str) and not (context or log.models_pairs)):
+        return _nothing, _means
+    if log.models_pairs:
+        from offbandit.reward_models.pairs import pair_recipe
+
+        return pair_recipe(spec, log, sample, seed)
+    if not isinstance(spec, str):
+        from offbandit.policies.user_models import picks_columns
+
+        if picks_columns(spec):
+            log.require_features("A reward model that picks columns")
+    encoder = Encoder.fit(sample.frame, context, unique([*log.roles.categories, log.roles.strata]))
+    return recipe_for(spec, encoder, context, seed)
+
+
+def recipe_for(spec: Any, encoder: Encoder, context: tuple[str, ...], seed: int) -> Recipe:
+    """For a `known_model` of these columns, which knows each action by its label alone."""
     # Most evaluations fit no model, so these load only here.
     from offbandit.policies.user_models import UserModel, picks_columns
     from offbandit.reward_models.boosting import fit_boosting
     from offbandit.reward_models.regressors import per_action, ready_made
 
-    if (spec := resolve_object(spec)) == "mean":
+    if spec == "mean":
         return _nothing, _means
-    if isinstance(spec, str) and spec in ("boosting", "linear", "forest"):
-        if not (log.roles.covariates or log.models_pairs):
-            return _nothing, _means
-    elif isinstance(spec, str | type) or not (hasattr(spec, "fit") and hasattr(spec, "get_params")):
-        shown = repr(spec) if isinstance(spec, str) else f"of the type {type(spec).__name__}"
-        raise InputError(f"There is no reward model {shown}. Use {MODELS}, where the object is a scikit-learn model.")
-    if log.models_pairs:
-        from offbandit.reward_models.pairs import pair_recipe
-
-        return pair_recipe(spec, log, sample, seed)
-    context = log.roles.covariates
-    encoder = Encoder.fit(sample.frame, context, unique([*log.roles.categories, log.roles.strata]))
     if spec == "boosting":
         return lambda batch: encoder.codes(batch.frame), lambda rows: fit_boosting(rows, encoder.is_category, seed)
     model = UserModel.of(ready_made(spec, seed) if isinstance(spec, str) else spec, "The reward model")
     if picks_columns(model.model):
-        log.require_features("A reward model that picks columns")
         return lambda batch: batch.frame.select(context), lambda rows: per_action(model, rows, lambda frame: frame)
     read = (lambda batch: encoder.codes(batch.frame)) if context else _nothing
     return read, lambda rows: per_action(model, rows, encoder.dense if context else np.asarray)

@@ -23,7 +23,7 @@ def problem_of(rows=60, actions=3, policies=None, seed=0, offers=False, **roles)
         lists = [sorted({a, *rng.integers(0, actions, 2).tolist()}) for a in action.tolist()]
         frame, roles = frame.with_columns(offers=pl.Series(lists)), roles | {"available": "offers"}
     log = ob.read_log(frame, propensity="uniform", **{"features": ["u", "v"]} | roles)
-    problem = BanditProblem(log, parse_policies(policies, log, None), "constant", 0)
+    problem = BanditProblem.of(log, parse_policies(policies, log, None), "constant", 0)
     return problem, Batch.concat(list(log.batches(["g", "u", "v"])))
 
 
@@ -50,4 +50,4 @@ def line_problem(rows=60):
     rng = np.random.default_rng(0)
     columns = {"g": np.arange(rows) % 2, "action": rng.random(rows), "reward": rng.integers(0, 2, rows)}
     log = ob.read_log(columns | {"propensity": np.ones(rows)}, action_range=(0, 1), bandwidth=0.125)
-    return BanditProblem(log, {}, "constant", 0), next(log.batches(["g"]))
+    return BanditProblem.of(log, {}, "constant", 0), next(log.batches(["g"]))

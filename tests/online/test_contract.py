@@ -72,7 +72,7 @@ every_name = pytest.mark.parametrize("name", ALGORITHMS)
 
 
 def uncompiled(algorithm):
-    algorithm.loop = lambda make: make(*algorithm.steps)
+    algorithm.loop = lambda make: make(*algorithm.steps, algorithm.refresh)
     return algorithm
 
 
@@ -97,7 +97,8 @@ def replayed(algorithm, batch, cuts=()):
     run, totals = Run(algorithm, 10 * len(batch), generator(0)), new_totals(10 * len(batch))
     for rows in 3 * np.split(np.arange(len(batch)), cuts):
         part, ones = batch.take(rows), np.ones(len(rows))
-        logged = LoggedRows(part.action, part.reward, part.propensity, ones, rows, np.empty((0, 0)), len(part.actions))
+        shown = part.action, part.reward, part.propensity
+        logged = LoggedRows(*shown, ones, rows, np.empty((0, 0)), len(part.actions), 0 * ones)
         run.match(part, algorithm.representation(part), logged, np.arange(len(rows)), rows % 5 > 0, totals)
     assert run.rounds > 0
     return totals.scores, totals.weights

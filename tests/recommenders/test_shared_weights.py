@@ -16,7 +16,10 @@ DESCRIBED = ROLES | {"items": SHOP.catalogue, "action_features": "v*"}
 
 
 def test_the_state_is_the_ridge_regression_on_the_products():
-    problem, rng = BanditProblem(ob.read_log(LOG.head(1000), **DESCRIBED), {}, "constant", 0), np.random.default_rng(0)
+    problem, rng = (
+        BanditProblem.of(ob.read_log(LOG.head(1000), **DESCRIBED), {}, "constant", 0),
+        np.random.default_rng(0),
+    )
     algorithm = parse_algorithms(["lints:penalty=2"], problem)["lints:penalty=2"]
     phi, state = (
         algorithm.representation(problem.sample(algorithm.representation.columns)),

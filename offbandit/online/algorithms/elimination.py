@@ -6,47 +6,44 @@ import numpy as np
 
 from offbandit.arrays import Floats, Hashes
 from offbandit.online.algorithm import Round
-from offbandit.online.algorithms.counting import ArmStatistics, PerContext, count
+from offbandit.online.algorithms.counting import ArmStatistics, count, mean
+from offbandit.online.algorithms.ucb1 import UCB1, index
 from offbandit.online.compiled import step
-
-
-@step
-def radius(state: ArmStatistics, context: int, arm: int) -> float:
-    """√(ln T / n), the half-width of an arm's confidence interval."""
-    pulls = state.pulls[context, arm]
-    return math.sqrt(state.parameter / pulls) if pulls else math.inf
+from offbandit.online.sampling import best_of
+from offbandit.online.scale import ADAPTIVE, deviation
 
 
 @step
 def choose(state: ArmStatistics, now: Round, rng: Hashes) -> tuple[int, float]:
-    context, floor = now.contexts[now.row], -math.inf
+    context, (width, log_horizon), floor = now.contexts[now.row], state.parameters, -math.inf
+    exploration = (2 * deviation(state.scale) if width == ADAPTIVE else width) ** 2 * log_horizon
     for arm in range(len(now.offered)):
-        if now.offered[arm]:
-            floor = max(floor, state.mean[context, arm] - radius(state, context, arm))
-    next_up, fewest = 0, math.inf
+        state.score[arm] = upper = index(state, context, arm, exploration)
+        if now.offered[arm] and upper < math.inf:
+            floor = max(floor, 2 * mean(state, context, arm) - upper)
     for arm in range(len(now.offered)):
-        waited_longer = now.offered[arm] and state.pulls[context, arm] < fewest
-        if waited_longer and state.mean[context, arm] + radius(state, context, arm) >= floor:
-            next_up, fewest = arm, state.pulls[context, arm]
-    return next_up, 1.0
+        state.score[arm] = -state.pulls[context, arm] if state.score[arm] >= floor else -math.inf
+    next_up, ties = best_of(state.score, now.offered, rng)
+    return next_up, 1 / ties
 
 
-class Elimination(PerContext):
+class Elimination(UCB1):
     """Take turns among the arms that could still be the best.
 
     Settings:
+        width: w. With `auto` it is twice the standard deviation of the rewards so far. The default is as for ucb1.
         by: the columns whose distinct values each get their own copy of the algorithm.
 
     Choice:
-        With r_a = √(ln T / n_a), an arm is active while μ_a + r_a ≥ max_b (μ_b − r_b). Play the active arm that has
+        With r_a = w √(ln T / n_a), an arm is active while μ_a + r_a ≥ max_b (μ_b − r_b). Play the active arm that has
         been played least.
 
     Update:
         The count n_a and the mean reward μ_a of the arm played.
 
     Guarantee:
-        Expected regret is at most √(|X| K T (16 ln T + 1)) + 2 |X| K, if rounds are independent and identically
-        distributed.
+        For w ≥ 1, expected regret is at most √(|X| K T (16 w² ln T + 1)) + 2 |X| K, if rounds are independent and
+        identically distributed.
 
     References:
         Even-Dar, Mannor and Mansour (2006), Action elimination and stopping conditions for the multi-armed bandit and
@@ -55,12 +52,13 @@ class Elimination(PerContext):
 
     steps = choose, count
 
-    def parameter(self, horizon: int) -> float:
-        return math.log(horizon)
+    def parameters(self, horizon: int) -> tuple[float, float]:
+        return self.width, math.log(horizon)
 
-    def bound(self, rounds: Floats, horizon: int) -> Floats:
+    def bound(self, rounds: Floats, horizon: int) -> Floats | None:
         """While all intervals hold, an arm is played only if its gap is at most 4 r_a.
 
         By Hoeffding's inequality each interval fails with probability at most 2/T², which gives the last term.
         """
-        return np.sqrt(self.cells * rounds * (16 * math.log(horizon) + 1)) + 2 * self.cells
+        pulls = 16 * self.width**2 * math.log(horizon) + 1
+        return np.sqrt(self.cells * rounds * pulls) + 2 * self.cells if self.width >= 1 else None

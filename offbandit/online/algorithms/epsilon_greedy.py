@@ -1,27 +1,24 @@
 """ε-greedy."""
 
-import math
 from typing import ClassVar
 
 from offbandit.arrays import Hashes
 from offbandit.online.algorithm import Round
-from offbandit.online.algorithms.counting import ArmStatistics, PerContext, count
+from offbandit.online.algorithms.counting import ArmStatistics, PerContext, count, mean
 from offbandit.online.compiled import step
 from offbandit.online.problem import BanditProblem
-from offbandit.online.sampling import draw, random, total
+from offbandit.online.sampling import best_of, draw, random, total
 from offbandit.specs import Setting, real
 
 
 @step
 def choose(state: ArmStatistics, now: Round, rng: Hashes) -> tuple[int, float]:
-    context, epsilon = now.contexts[now.row], state.parameter
-    leader, best = 0, -math.inf
+    context, epsilon = now.contexts[now.row], state.parameters[0]
     for arm in range(len(now.offered)):
-        mean = state.mean[context, arm] if state.pulls[context, arm] else math.inf
-        if now.offered[arm] and mean > best:
-            leader, best = arm, mean
+        state.score[arm] = mean(state, context, arm)
+    leader, ties = best_of(state.score, now.offered, rng)
     played = draw(now.offered, rng)[0] if random(rng) < epsilon else leader
-    return played, epsilon / total(now.offered) + (1 - epsilon) * (played == leader)
+    return played, epsilon / total(now.offered) + (1 - epsilon) * (state.score[played] == state.score[leader]) / ties
 
 
 class EpsilonGreedy(PerContext):
@@ -29,6 +26,7 @@ class EpsilonGreedy(PerContext):
 
     Settings:
         epsilon: ε, the probability of exploring.
+        model: with this setting, it is the contextual form in model_greedy.py.
         by: the columns whose distinct values each get their own copy of the algorithm.
 
     Choice:
@@ -51,5 +49,5 @@ class EpsilonGreedy(PerContext):
         super().__init__(problem, by)
         self.epsilon = epsilon
 
-    def parameter(self, horizon: int) -> float:
-        return self.epsilon
+    def parameters(self, horizon: int) -> tuple[float, float]:
+        return self.epsilon, 0.0

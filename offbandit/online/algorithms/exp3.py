@@ -9,6 +9,7 @@ from offbandit.arrays import Floats, Hashes
 from offbandit.online.algorithm import OnlineLearner, Round
 from offbandit.online.algorithms.counting import PerContext
 from offbandit.online.compiled import step
+from offbandit.online.feedback import summed
 from offbandit.online.sampling import draw, total
 
 
@@ -95,15 +96,11 @@ class Exp3(PerContext):
 
     steps = choose, update
     independent = False
+    needs_propensity = True
 
     def start(self, horizon: int, rng: Hashes) -> OnlineLearner:
-        return OnlineLearner(
-            Exp3State(
-                np.zeros((self.representation.count, self.arms)),
-                np.zeros(self.representation.count),
-                np.zeros(self.arms),
-            )
-        )
+        sums, (loss, rounds) = summed((self.representation.slots, self.arms), (self.representation.slots,))
+        return OnlineLearner(Exp3State(loss, rounds, np.zeros(self.arms)), sums)
 
     def bound(self, rounds: Floats, horizon: int) -> Floats:
         return np.asarray(2 * np.sqrt(self.cells * rounds * math.log(self.arms)))

@@ -1,27 +1,24 @@
 """EXP3 with each expert as an arm."""
 
-from offbandit.arrays import Hashes
 from offbandit.online.algorithm import Round
-from offbandit.online.algorithms.exp4 import Exp4, ExpertWeights, mix, penalise, rescale
+from offbandit.online.algorithms.exp4 import Exp4, ExpertWeights, choose, mix, penalise, rescale
 from offbandit.online.compiled import step
-from offbandit.online.experts import follow
+from offbandit.online.experts import advised
 from offbandit.online.problem import BanditProblem
-from offbandit.online.sampling import draw, total
-
-
-@step
-def choose(state: ExpertWeights, now: Round, rng: Hashes) -> tuple[int, float]:
-    state.followed[0] = draw(state.weight, rng)[0]
-    arm = follow(now.contexts, now.row, state.followed[0], rng)[0]
-    mix(state, now)
-    return arm, state.mass[arm] / total(state.mass)
+from offbandit.online.sampling import random
 
 
 @step
 def update(state: ExpertWeights, now: Round, arm: int, probability: float, reward: float) -> None:
-    expert = state.followed[0]
-    penalise(state, expert, (1 - reward) * total(state.weight) / state.weight[expert])
-    rescale(state)
+    """Which expert was followed is drawn only now, given the action. So the choice need not be remembered."""
+    mix(state, now)
+    left, expert = random(state.rng) * state.mass[arm], -1
+    for each in range(len(state.weight)):
+        if left >= 0 and (share := state.weight[each] * advised(now.contexts, now.row, each, arm)) > 0:
+            left, expert = left - share, each
+    if expert >= 0:
+        penalise(state, expert, (1 - reward) * state.mass[arm] / probability / state.weight[expert])
+        rescale(state)
 
 
 class Exp3Experts(Exp4):
@@ -47,5 +44,5 @@ class Exp3Experts(Exp4):
 
     steps = choose, update
 
-    def measured_disagreement(self, problem: BanditProblem) -> float:
+    def measured_disagreement(self, problem: BanditProblem, over: str | None) -> float:
         return float(len(self.representation))

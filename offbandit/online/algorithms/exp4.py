@@ -6,14 +6,15 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from offbandit.arrays import Floats, Hashes, Ints
+from offbandit.arrays import Floats, Hashes
 from offbandit.errors import InputError
 from offbandit.online.algorithm import Algorithm, OnlineLearner, Round
+from offbandit.online.algorithms.exp3 import exponential_weights
 from offbandit.online.compiled import step
 from offbandit.online.experts import Experts, advised, disagreement, distribution_at
 from offbandit.online.problem import MAX_EXPERTS, BanditProblem
 from offbandit.online.representations import CellPolicy, Discretisation
-from offbandit.online.sampling import draw, total
+from offbandit.online.sampling import draw, generator, total
 from offbandit.policies.base import Policy
 from offbandit.specs import Setting, inner_spec, positive
 
@@ -21,32 +22,34 @@ _MIN_TOTAL_WEIGHT = 1e-30  # weights are rescaled below this total, which is sti
 
 
 class ExpertWeights(NamedTuple):
-    """The unnormalised weight w_i of each expert."""
+    """The unnormalised weight of each expert, w_i = exp(−η (L_i − level))."""
 
-    log_weight: Floats  # (experts,)
-    weight: Floats  # its exponential, kept so that a round recomputes only those that change
+    loss: Floats  # (experts,): L, the sum of its estimated losses
+    weight: Floats  # kept so that a round recomputes only those that change
+    level: Floats  # (1,)
     eta: float
     mass: Floats  # (actions,), scratch
-    followed: Ints  # (1,): the expert last drawn
+    rng: Hashes  # for an update that draws
 
 
 @step
 def penalise(state: ExpertWeights, expert: int, loss: float) -> None:
     """w_i ← w_i · exp(−η · loss)."""
-    state.log_weight[expert] -= state.eta * loss
-    state.weight[expert] = math.exp(state.log_weight[expert])
+    state.loss[expert] += loss
+    state.weight[expert] = math.exp(-state.eta * (state.loss[expert] - state.level[0]))
+
+
+@step
+def refresh(state: ExpertWeights) -> None:
+    """Work out every weight again, with the largest at 1."""
+    state.level[0] = exponential_weights(state.loss, state.eta, state.weight)
 
 
 @step
 def rescale(state: ExpertWeights) -> None:
-    """Bring the largest weight back to 1, long before all could underflow."""
+    """Do that long before all the weights could underflow."""
     if total(state.weight) < _MIN_TOTAL_WEIGHT:
-        largest = -math.inf
-        for expert in range(len(state.weight)):
-            largest = max(largest, state.log_weight[expert])
-        for expert in range(len(state.weight)):
-            state.log_weight[expert] -= largest
-            state.weight[expert] = math.exp(state.log_weight[expert])
+        refresh(state)
 
 
 @step
@@ -104,27 +107,30 @@ class Exp4(Algorithm):
 
     settings: ClassVar[dict[str, Setting]] = {"class": inner_spec(), "eta": positive(None, 1e6)}
     steps = choose, update
+    refresh = staticmethod(refresh)
+    needs_propensity = True
     representation: Experts
 
     def __init__(self, problem: BanditProblem, over: str | None, eta: float | None) -> None:
         self.representation, self.given_eta = problem.experts if over is None else _members(problem, over), eta
-        self.disagreement = self.measured_disagreement(problem)
+        self.disagreement = self.measured_disagreement(problem, over)
 
-    def measured_disagreement(self, problem: BanditProblem) -> float:
+    def measured_disagreement(self, problem: BanditProblem, over: str | None) -> float:
         """S, measured on a sample of contexts. It bounds the second moment of the loss estimates."""
-        return max(
-            disagreement(self.representation(part))
-            for part in self.representation.slices(problem.sample(self.representation.columns))
-        )
+        experts = self.representation
+
+        def measure() -> float:
+            return max(disagreement(experts(part)) for part in experts.slices(problem.sample(experts.columns)))
+
+        return problem.measured(f"disagreement of {over}", float, measure)
 
     def eta(self, horizon: int) -> float:
         return self.given_eta or math.sqrt(math.log(len(self.representation)) / (horizon * self.disagreement))
 
     def start(self, horizon: int, rng: Hashes) -> OnlineLearner:
         experts, mass = len(self.representation), np.zeros(self.representation.actions)
-        return OnlineLearner(
-            ExpertWeights(np.zeros(experts), np.ones(experts), self.eta(horizon), mass, np.zeros(1, np.int64))
-        )
+        loss, own_rng = np.zeros(experts), generator(rng[0], "experts")
+        return OnlineLearner(ExpertWeights(loss, np.ones(experts), np.zeros(1), self.eta(horizon), mass, own_rng), loss)
 
     def bound(self, rounds: Floats, horizon: int) -> Floats:
         return exponential_weights_bound(

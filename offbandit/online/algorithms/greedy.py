@@ -1,37 +1,35 @@
 """Follow the leader, which needs full information."""
 
 import math
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from offbandit.arrays import Floats, Hashes
+from offbandit.arrays import Bools, Floats, Hashes
 from offbandit.online.algorithm import DELTA, Algorithm, OnlineLearner, Round
 from offbandit.online.algorithms import refitting
 from offbandit.online.compiled import step
 from offbandit.online.experts import Experts, advised, follow
 from offbandit.online.problem import BanditProblem
 from offbandit.online.representations import Discretisation
+from offbandit.online.sampling import best_of
 from offbandit.specs import Setting, inner_spec, real
 
-# a class that is not finite is refitted on about this many of the latest rows, to bound time and memory
-MEMORY = 100_000
-FIRST_FIT = 8  # such a class plays uniformly for this many rounds, so that its first fit has some rows
+FIRST_FIT = 8  # a class that is not finite plays uniformly for this many rounds, to have rows to fit
 
 
 class CumulativeRewards(NamedTuple):
     """The total reward that each candidate would have earned so far."""
 
     earned: Floats  # (contexts, actions), or (1, experts)
+    everyone: Bools  # all true, for each column of `earned`
 
 
 @step
 def choose_in_context(state: CumulativeRewards, now: Round, rng: Hashes) -> tuple[int, float]:
-    earned, leader, best = state.earned[now.contexts[now.row]], 0, -math.inf
-    for arm in range(len(earned)):
-        if now.offered[arm] and earned[arm] > best:
-            leader, best = arm, earned[arm]
-    return leader, 1.0
+    leader, ties = best_of(state.earned[now.contexts[now.row]], now.offered, rng)
+    return leader, 1 / ties
 
 
 @step
@@ -41,10 +39,9 @@ def credit_in_context(state: CumulativeRewards, now: Round, arm: int, probabilit
 
 @step
 def choose_expert(state: CumulativeRewards, now: Round, rng: Hashes) -> tuple[int, float]:
-    earned, leader = state.earned[0], 0
-    for expert in range(len(earned)):
-        leader = expert if earned[expert] > earned[leader] else leader
-    return follow(now.contexts, now.row, leader, rng)
+    leader, ties = best_of(state.earned[0], state.everyone, rng)
+    arm, probability = follow(now.contexts, now.row, leader, rng)
+    return arm, probability if ties == 1 else math.nan
 
 
 @step
@@ -84,12 +81,12 @@ class FollowTheLeader(Algorithm):
 
     def __init__(self, problem: BanditProblem, over: str | None, growth: float) -> None:
         self.policy_class, self.growth, self.actions = problem.policy_class(over), growth, problem.actions
-        self.representation = problem.members(self.policy_class) or refitting.ClassColumns(self.policy_class)
+        self.representation = problem.members(self.policy_class) or refitting.RawColumns(self.policy_class.columns)
         self.shape: tuple[int, int] | None = None
         if isinstance(self.representation, Discretisation):
             self.steps, self.shape = (
                 (choose_in_context, credit_in_context),
-                (self.representation.count, problem.actions),
+                (self.representation.slots, problem.actions),
             )
         elif isinstance(self.representation, Experts):
             self.steps, self.shape = (choose_expert, credit_experts), (1, len(self.representation))
@@ -98,12 +95,15 @@ class FollowTheLeader(Algorithm):
 
     @property
     def state_size(self) -> int:
-        return math.prod(self.shape or (MEMORY, self.actions + len(self.representation.columns)))
+        return math.prod(self.shape or (refitting.MEMORY, self.actions + len(self.representation.columns)))
 
     def start(self, horizon: int, rng: Hashes) -> OnlineLearner:
         if self.shape:
-            return OnlineLearner(CumulativeRewards(np.zeros(self.shape)))
-        return refitting.RefittingLearner(self.policy_class, self._next_fit, full_information=True, memory=MEMORY)
+            earned = np.zeros(self.shape)
+            return OnlineLearner(CumulativeRewards(earned, np.ones(self.shape[1], bool)), earned.reshape(-1))
+        fit = partial(refitting.fit_class, self.policy_class)
+        schedule = partial(refitting.growing, self.growth, FIRST_FIT, self.forgetting)
+        return refitting.RefittingLearner(self, fit, schedule, refitting.MEMORY, rng)
 
     def bound(self, rounds: Floats, horizon: int) -> Floats | None:
         """By Hoeffding's inequality, the leader after t rounds is within 2 √(ln(2|Π|T/δ) / 2t) of the best policy.
@@ -112,11 +112,8 @@ class FollowTheLeader(Algorithm):
         """
         if not self.shape:
             return None
-        log_size = self.shape[0] * math.log(self.shape[1])
+        log_size = getattr(self.representation, "count", 1) * math.log(self.shape[1])
         return np.asarray(1 + 2 * np.sqrt(2 * rounds * (log_size + math.log(2 * horizon / DELTA))))
 
     def tuning(self, horizon: int) -> str:
         return f"class {self.policy_class.name}"
-
-    def _next_fit(self, rounds: int) -> int:
-        return max(round(rounds * self.growth), rounds + 1, FIRST_FIT)

@@ -58,7 +58,7 @@ class UniformGrid(Algorithm):
             self.base.representation,
             self.base.independent,
         )
-        self.true_lipschitz = problem.lipschitz
+        self.true_lipschitz, self.needs_propensity = problem.lipschitz, self.base.needs_propensity
         self.lipschitz = problem.lipschitz_or_default(lipschitz)
 
     @property
@@ -72,9 +72,8 @@ class UniformGrid(Algorithm):
 
     def start(self, horizon: int, rng: Hashes) -> OnlineLearner:
         count = self.points(horizon)
-        return OnlineLearner(
-            self.base.with_arms(count).start(horizon, rng).state, np.arange(1, count + 1) / (count + 1)
-        )
+        base = self.base.with_arms(count).start(horizon, rng)
+        return OnlineLearner(base.state, base.sums, np.arange(1, count + 1) / (count + 1))
 
     def bound(self, rounds: Floats, horizon: int) -> Floats | None:
         count = self.points(horizon)

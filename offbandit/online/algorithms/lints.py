@@ -6,7 +6,7 @@ from typing import ClassVar
 from offbandit.arrays import Hashes
 from offbandit.online.algorithm import Round
 from offbandit.online.algorithms.ridge import LinearBandit, RidgeState, highest_index, regress
-from offbandit.online.algorithms.shared import draw_weights, estimate, update_with_root
+from offbandit.online.algorithms.shared import draw_weights, estimate, refresh_with_root, update_with_root
 from offbandit.online.compiled import step
 from offbandit.online.problem import BanditProblem
 from offbandit.online.sampling import normal
@@ -17,20 +17,20 @@ from offbandit.specs import Setting, real
 def choose(state: RidgeState, now: Round, rng: Hashes) -> tuple[int, float]:
     for arm in range(len(state.multiplier)):
         state.multiplier[arm] = state.parameter * normal(rng)
-    return highest_index(state, now), math.nan
+    return highest_index(state, now, rng)[0], math.nan
 
 
 @step
 def choose_shared(state: RidgeState, now: Round, rng: Hashes) -> tuple[int, float]:
     draw_weights(state, rng)
-    return estimate(state, now, state.theta[1], 0.0), math.nan
+    return estimate(state, now, state.theta[1], 0.0, rng)[0], math.nan
 
 
 class LinTS(LinearBandit):
     """Draw each arm's coefficients from N(θ_a, α² A_a⁻¹), and play the arm that they favour.
 
     Settings:
-        alpha: α, the scale of the posterior.
+        alpha: α, the scale of the posterior. By default it follows the rewards' scale; see ridge.py.
         penalty: λ, the ridge penalty.
         shared: whether one model over the actions' features serves all arms. By default, if they have any.
 
@@ -49,9 +49,12 @@ class LinTS(LinearBandit):
         Agrawal and Goyal (2013), Thompson sampling for contextual bandits with linear payoffs.
     """
 
-    settings: ClassVar[dict[str, Setting]] = {"alpha": real(0.5, 0, 1e6)} | LinearBandit.settings
+    settings: ClassVar[dict[str, Setting]] = {"alpha": real(None, 0, 1e6)} | LinearBandit.settings
+    default = 0.2
     steps = choose, regress
     shared_steps = choose_shared, update_with_root
 
-    def __init__(self, problem: BanditProblem, alpha: float, penalty: float, shared: str | None) -> None:
+    def __init__(self, problem: BanditProblem, alpha: float | None, penalty: float, shared: str | None) -> None:
         super().__init__(problem, "lints", penalty, alpha, shared)
+        if self.reads_pairs:
+            self.refresh = refresh_with_root

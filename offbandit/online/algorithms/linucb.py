@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from offbandit.arrays import Hashes
 from offbandit.online.algorithm import Round
-from offbandit.online.algorithms.ridge import LinearBandit, RidgeState, highest_index, regress
+from offbandit.online.algorithms.ridge import LinearBandit, RidgeState, highest_index, regress, unit
 from offbandit.online.algorithms.shared import estimate, update
 from offbandit.online.compiled import step
 from offbandit.online.problem import BanditProblem
@@ -13,19 +13,21 @@ from offbandit.specs import Setting, real
 
 @step
 def choose(state: RidgeState, now: Round, rng: Hashes) -> tuple[int, float]:
-    return highest_index(state, now), 1.0
+    leader, ties = highest_index(state, now, rng)
+    return leader, 1 / ties
 
 
 @step
 def choose_shared(state: RidgeState, now: Round, rng: Hashes) -> tuple[int, float]:
-    return estimate(state, now, state.theta[0], state.parameter), 1.0
+    leader, ties = estimate(state, now, state.theta[0], state.parameter * unit(state), rng)
+    return leader, 1 / ties
 
 
 class LinUCB(LinearBandit):
     """Play the arm with the highest upper confidence bound, under a separate linear model for each arm.
 
     Settings:
-        alpha: α, the width of the confidence bound.
+        alpha: α, the width of the confidence bound. By default it follows the rewards' scale; see ridge.py.
         penalty: λ, the ridge penalty.
         shared: whether one model over the actions' features serves all arms. By default, if they have any.
 
@@ -43,9 +45,10 @@ class LinUCB(LinearBandit):
         Li, Chu, Langford and Schapire (2010), A contextual-bandit approach to personalized news article recommendation.
     """
 
-    settings: ClassVar[dict[str, Setting]] = {"alpha": real(1.0, 0, 1e6)} | LinearBandit.settings
+    settings: ClassVar[dict[str, Setting]] = {"alpha": real(None, 0, 1e6)} | LinearBandit.settings
+    default = 0.5
     steps = choose, regress
     shared_steps = choose_shared, update
 
-    def __init__(self, problem: BanditProblem, alpha: float, penalty: float, shared: str | None) -> None:
+    def __init__(self, problem: BanditProblem, alpha: float | None, penalty: float, shared: str | None) -> None:
         super().__init__(problem, "linucb", penalty, alpha, shared)

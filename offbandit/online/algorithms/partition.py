@@ -4,7 +4,7 @@ Nodes are numbered as in a heap: the root is 1, and the children of node n are 2
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -57,16 +57,27 @@ def update(state: PartitionState, now: Round, arm: int, probability: float, rewa
     """Walk from the context's leaf to the root, updating L and then W at each node."""
     leaf = now.contexts[now.row] + (1 << state.depth)
     for height in range(state.depth + 1 if reward < 1 else 0):
-        node = leaf >> height
-        add_loss(state.loss[node], now, arm, (1 - reward) / probability)
-        least = exponential_weights(state.loss[node], state.eta, state.mass[node])
-        stop = math.log(total(state.mass[node]) / len(state.mixed)) - state.eta * least
-        if height:
-            split = state.log_weight[2 * node] + state.log_weight[2 * node + 1]
-            both = max(stop, split) + math.log1p(math.exp(-abs(stop - split)))
-            state.log_weight[node], state.stops[node] = both - _LN2, math.exp(stop - both)
-        else:
-            state.log_weight[node] = stop
+        add_loss(state.loss[leaf >> height], now, arm, (1 - reward) / probability)
+        reweigh(state, leaf >> height)
+
+
+@step
+def reweigh(state: PartitionState, node: int) -> None:
+    """Work out W at a node, from its own L and its children's W."""
+    least = exponential_weights(state.loss[node], state.eta, state.mass[node])
+    stop = math.log(total(state.mass[node]) / len(state.mixed)) - state.eta * least
+    if node >> state.depth:
+        state.log_weight[node] = stop
+    else:
+        split = state.log_weight[2 * node] + state.log_weight[2 * node + 1]
+        both = max(stop, split) + math.log1p(math.exp(-abs(stop - split)))
+        state.log_weight[node], state.stops[node] = both - _LN2, math.exp(stop - both)
+
+
+@step
+def refresh(state: PartitionState) -> None:
+    for node in range(len(state.loss) - 1, 0, -1):
+        reweigh(state, node)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +143,8 @@ class PartitionExp4(Algorithm):
     """
 
     steps = choose, update
+    refresh = staticmethod(refresh)
+    needs_propensity = True
 
     def __init__(self, problem: BanditProblem, over: str, eta: float | None) -> None:
         self.depth: int = parse_spec(over, {"partition": {"depth": whole(6, 1, 16)}}, "class")[1]["depth"]
@@ -139,7 +152,12 @@ class PartitionExp4(Algorithm):
         if self.actions << self.depth > MAX_CONTEXT_CELLS:
             raise InputError(f"A partition of depth {self.depth} is too large for {self.actions:,} actions. Lower it.")
         encoder = problem.features("exp4:class=partition").encoder
-        self.representation = PartitionTree.grown(encoder, problem.sample(encoder.columns), self.depth)
+        tree = problem.measured(
+            f"partition of depth {self.depth}",
+            PartitionTree,
+            lambda: PartitionTree.grown(encoder, problem.sample(encoder.columns), self.depth),
+        )
+        self.representation = replace(tree, count=1 << self.depth)  # whatever a file says, the loops check no bounds
         # −ln of the least prior, which the experts that use every leaf have
         self.log_size = (2**self.depth - 1) * _LN2 + 2**self.depth * math.log(self.actions)
 
@@ -154,7 +172,8 @@ class PartitionExp4(Algorithm):
         shape, stops = (2 << self.depth, self.actions), np.repeat([0.5, 1.0], 1 << self.depth)
         loss, mass, log_weight = np.zeros(shape), np.ones(shape), np.zeros(shape[0])
         return OnlineLearner(
-            PartitionState(loss, mass, log_weight, stops, self.eta(horizon), self.depth, np.zeros(self.actions))
+            PartitionState(loss, mass, log_weight, stops, self.eta(horizon), self.depth, np.zeros(self.actions)),
+            loss.reshape(-1),
         )
 
     def bound(self, rounds: Floats, horizon: int) -> Floats:

@@ -2,6 +2,10 @@
 
 Over the rounds in which an arm was played, A = λ I + Σ x xᵀ and θ = A⁻¹ Σ r x. Its estimated reward in context x is
 θᵀx, and √(xᵀ A⁻¹ x) measures how uncertain that is.
+
+At the defaults, exploration follows the rewards' standard deviation σ. The penalty then draws each estimate towards the
+mean m of all rewards, and not towards 0: θ = A⁻¹ (Σ r x + λ m e₁), where the first feature is the constant. Otherwise
+an arm that has never been tried could look far worse than a narrow interval allows.
 """
 
 import math
@@ -14,9 +18,13 @@ from offbandit.arrays import Floats, Hashes
 from offbandit.errors import InputError
 from offbandit.online.algorithm import Algorithm, OnlineLearner, Round
 from offbandit.online.compiled import step
+from offbandit.online.feedback import summed
 from offbandit.online.problem import BanditProblem
+from offbandit.online.sampling import random
+from offbandit.online.scale import SHAPE, deviation, observe, overall_mean
 from offbandit.specs import Setting, one_of, real
 
+_TIE = 1e-12  # two equal sums may be rounded apart
 MAX_COEFFICIENTS = 1 << 24  # actions times the square of the features
 
 
@@ -27,8 +35,12 @@ class RidgeState(NamedTuple):
     theta: Floats  # (arms, d)
     spectral_bound: Floats  # (arms,): a number b with √(xᵀ A⁻¹ x) ≤ b |x| for all x, from the Frobenius norm of A⁻¹
     multiplier: Floats  # (arms,): the multiple of √(xᵀ A⁻¹ x) to add to each estimate
-    rounds: Floats  # (1,)
+    scale: Floats  # see scale.py. Its first entry counts the rounds
+    gram: Floats  # (arms, d, d): Σ x xᵀ, if the algorithm forgets; otherwise empty
+    moment: Floats  # (arms, d): likewise Σ r x
+    penalty: float
     parameter: float  # one number for the algorithm's own use, such as α
+    adapts: bool  # that number is in units of σ
     estimate: Floats  # (arms,), scratch
     direction: Floats  # (d,), scratch
 
@@ -52,8 +64,14 @@ def variance(state: RidgeState, arm: int, x: Floats) -> float:
 
 
 @step
+def unit(state: RidgeState) -> float:
+    """σ at the defaults, and otherwise 1."""
+    return deviation(state.scale) if state.adapts else 1.0
+
+
+@step
 def estimate(state: RidgeState, now: Round) -> int:
-    """Set `state.estimate` to each arm's θᵀx, and return the best arm on offer."""
+    """Set `state.estimate` to each arm's θᵀx, and return the first of the best arms on offer."""
     leader, best = 0, -math.inf
     for arm in range(len(state.estimate)):
         state.estimate[arm] = dot(state.theta[arm], now.contexts[now.row])
@@ -63,21 +81,24 @@ def estimate(state: RidgeState, now: Round) -> int:
 
 
 @step
-def highest_index(state: RidgeState, now: Round) -> int:
-    """The arm on offer with the highest θᵀx + multiplier · √(xᵀ A⁻¹ x).
+def highest_index(state: RidgeState, now: Round, rng: Hashes) -> tuple[int, int]:
+    """The arm on offer with the highest θᵀx + multiplier · √(xᵀ A⁻¹ x), and how many tie for that.
 
     The square root costs O(d²), so it is skipped for any arm that `spectral_bound` shows cannot win.
     """
-    x, first = now.contexts[now.row], estimate(state, now)
-    length, leader = math.sqrt(dot(x, x)), first
-    best = state.estimate[first] + state.multiplier[first] * math.sqrt(variance(state, first, x))
+    x, first, ties, factor = now.contexts[now.row], estimate(state, now), 1, unit(state)
+    length, leader = factor * math.sqrt(dot(x, x)) * (1 + 1e-9), first
+    best = state.estimate[first] + factor * state.multiplier[first] * math.sqrt(variance(state, first, x))
     for arm in range(len(state.estimate)):
         at_most = state.estimate[arm] + max(state.multiplier[arm], 0.0) * state.spectral_bound[arm] * length
-        if at_most > best and arm != first and now.offered[arm]:
-            score = state.estimate[arm] + state.multiplier[arm] * math.sqrt(variance(state, arm, x))
-            if score > best:
-                leader, best = arm, score
-    return leader
+        if at_most >= best and arm != first and now.offered[arm]:
+            score = state.estimate[arm] + factor * state.multiplier[arm] * math.sqrt(variance(state, arm, x))
+            if abs(score - best) <= _TIE * abs(best):
+                ties += 1
+                leader = arm if random(rng) * ties < 1 else leader
+            elif score > best:
+                leader, best, ties = arm, score, 1
+    return leader, ties
 
 
 @step
@@ -96,7 +117,46 @@ def regress(state: RidgeState, now: Round, arm: int, probability: float, reward:
             inverse[i, j] -= gain * (u[i] * u[j])
             squares += inverse[i, j] ** 2
     state.spectral_bound[arm] = math.sqrt(math.sqrt(squares))
-    state.rounds[0] += 1
+    for i in range(len(x) if len(state.gram) else 0):
+        state.moment[arm, i] += reward * x[i]
+        for j in range(len(x)):
+            state.gram[arm, i, j] += x[i] * x[j]
+    before = overall_mean(state.scale)
+    observe(state.scale, reward)
+    shift = state.penalty * (overall_mean(state.scale) - before) * state.adapts
+    for each in range(len(state.theta) if shift else 0):
+        for i in range(len(x)):
+            state.theta[each, i] += shift * state.inverse[each, 0, i]
+
+
+@step
+def invert(matrix: Floats) -> None:
+    """Invert a positive definite matrix in place, by Gauss–Jordan elimination, which for these needs no pivoting."""
+    for k in range(len(matrix)):
+        pivot, matrix[k, k] = 1 / matrix[k, k], 1.0
+        for j in range(len(matrix)):
+            matrix[k, j] *= pivot
+        for i in range(len(matrix)):
+            if i != k:
+                factor, matrix[i, k] = matrix[i, k], 0.0
+                for j in range(len(matrix)):
+                    matrix[i, j] -= factor * matrix[k, j]
+
+
+@step
+def refresh(state: RidgeState) -> None:
+    """Solve every regression again from its sums. The penalty is not aged, so what is forgotten is uncertain again."""
+    prior = state.penalty * overall_mean(state.scale) * state.adapts
+    for arm in range(len(state.gram)):
+        inverse, squares = state.inverse[arm], 0.0
+        for i in range(len(inverse)):
+            for j in range(len(inverse)):
+                inverse[i, j] = state.gram[arm, i, j] + state.penalty * (i == j)
+        invert(inverse)
+        for i in range(len(inverse)):
+            state.theta[arm, i] = dot(inverse[i], state.moment[arm]) + prior * inverse[i, 0]
+            squares += dot(inverse[i], inverse[i])
+        state.spectral_bound[arm] = math.sqrt(math.sqrt(squares))
 
 
 class LinearBandit(Algorithm):
@@ -111,9 +171,15 @@ class LinearBandit(Algorithm):
     }
     shared_steps: tuple[Callable[..., tuple[int, float]], Callable[..., None]]
 
-    def __init__(self, problem: BanditProblem, name: str, penalty: float, parameter: float, shared: str | None) -> None:
-        self.arms, self.penalty, self.parameter = problem.actions, penalty, parameter
-        self.reads_pairs = problem.log.models_pairs if shared is None else shared == "true"
+    refresh = staticmethod(refresh)
+    default: ClassVar[float]  # of its own setting, in units of σ
+
+    def __init__(
+        self, problem: BanditProblem, name: str, penalty: float, given: float | None, shared: str | None
+    ) -> None:
+        self.arms, self.penalty, self.adapts = problem.actions, penalty, given is None
+        self.parameter = self.default if given is None else given
+        self.reads_pairs = problem.facts.models_pairs if shared is None else shared == "true"
         if self.reads_pairs:
             self.representation, self.steps = problem.pair_features, self.shared_steps
             self.models, self.features = 2, problem.pair_features.features
@@ -137,8 +203,8 @@ class LinearBandit(Algorithm):
         if self.reads_pairs:
             inverse[1] = np.sqrt(inverse[1])
         spectral_bound, multiplier = np.full(models, self.penalty**-0.5), np.full(models, self.parameter)
-        return OnlineLearner(
-            RidgeState(
-                inverse, theta, spectral_bound, multiplier, np.zeros(1), self.parameter, np.zeros(arms), np.zeros(d)
-            )
-        )
+        kept = (1 if self.reads_pairs else models) * bool(self.forgetting)
+        sums, (scale, gram, moment) = summed(SHAPE, (kept, d, d), (kept, d))
+        settings, scratch = (self.penalty, self.parameter, self.adapts), (np.zeros(arms), np.zeros(d))
+        state = RidgeState(inverse, theta, spectral_bound, multiplier, scale, gram, moment, *settings, *scratch)
+        return OnlineLearner(state, sums)

@@ -10,22 +10,19 @@ import math
 
 from offbandit.arrays import Floats, Hashes
 from offbandit.online.algorithm import Round
-from offbandit.online.algorithms.ridge import RidgeState, dot, regress, variance
+from offbandit.online.algorithms.ridge import RidgeState, dot, refresh, regress, unit, variance
 from offbandit.online.compiled import step
-from offbandit.online.sampling import normal
+from offbandit.online.sampling import best_of, normal
 
 
 @step
-def estimate(state: RidgeState, now: Round, theta: Floats, width: float) -> int:
-    """Set `state.estimate` to each offered arm's θᵀφ + width · √(φᵀ A⁻¹ φ), and return the best."""
-    leader, best = 0, -math.inf
+def estimate(state: RidgeState, now: Round, theta: Floats, width: float, rng: Hashes) -> tuple[int, int]:
+    """Set `state.estimate` to each offered arm's θᵀφ + width · √(φᵀ A⁻¹ φ). Returns the best, and how many tie."""
     for arm in range(len(state.estimate)):
         if now.offered[arm]:
             phi = now.contexts[now.row, arm]
             state.estimate[arm] = dot(theta, phi) + (width * math.sqrt(variance(state, 0, phi)) if width else 0.0)
-            if state.estimate[arm] > best:
-                leader, best = arm, state.estimate[arm]
-    return leader
+    return best_of(state.estimate, now.offered, rng)
 
 
 @step
@@ -36,9 +33,9 @@ def update(state: RidgeState, now: Round, arm: int, probability: float, reward: 
 @step
 def draw_weights(state: RidgeState, rng: Hashes) -> None:
     """Draw θ + α S z with z standard normal, where S Sᵀ = A⁻¹. The second regression's arrays hold S and the draw."""
-    root, drawn, z = state.inverse[1], state.theta[1], state.direction
+    root, drawn, z, alpha = state.inverse[1], state.theta[1], state.direction, state.parameter * unit(state)
     for i in range(len(z)):
-        z[i] = state.parameter * normal(rng)
+        z[i] = alpha * normal(rng)
     for i in range(len(z)):
         drawn[i] = state.theta[0, i] + dot(root[i], z)
 
@@ -58,3 +55,14 @@ def update_with_root(state: RidgeState, now: Round, arm: int, probability: float
         factor = gain / (1 + math.sqrt(gain)) * dot(root[i], f)
         for j in range(len(f)):
             root[i, j] -= factor * f[j]
+
+
+@step
+def refresh_with_root(state: RidgeState) -> None:
+    """Also take the Cholesky factor of A⁻¹ as the root."""
+    refresh(state)
+    inverse, root = state.inverse[0], state.inverse[1]
+    for i in range(len(root)):
+        for j in range(len(root)):
+            rest = inverse[i, j] - dot(root[i, :j], root[j, :j]) if j <= i else 0.0
+            root[i, j] = math.sqrt(max(rest, 1e-300)) if j == i else rest / root[j, j] if j < i else 0.0

@@ -8,6 +8,7 @@ import numpy as np
 from offbandit.arrays import Floats, Hashes, Ints
 from offbandit.online.algorithm import Algorithm, OnlineLearner, Round
 from offbandit.online.compiled import step
+from offbandit.online.feedback import summed
 from offbandit.online.problem import MAX_ACTIONS, BanditProblem
 from offbandit.specs import Setting, positive
 
@@ -19,7 +20,7 @@ class ActiveArms(NamedTuple):
 
     point: Floats
     pulls: Floats
-    mean: Floats
+    earned: Floats
     radius: Floats
     active: Ints  # (1,): how many arms there are so far
     log_horizon: float
@@ -30,7 +31,7 @@ class ActiveArms(NamedTuple):
 def choose(state: ActiveArms, now: Round, rng: Hashes) -> tuple[int, float]:
     leader, best = 0, -math.inf
     for arm in range(state.active[0]):
-        upper_bound = state.mean[arm] + 2 * state.radius[arm]
+        upper_bound = state.earned[arm] / max(state.pulls[arm], 1e-300) + 2 * state.radius[arm]
         if upper_bound > best:
             leader, best = arm, upper_bound
     return leader, 1.0
@@ -62,11 +63,18 @@ def update(state: ActiveArms, now: Round, arm: int, probability: float, reward: 
     """The arm's ball shrinks, so the strips that it has left on either side may need new arms."""
     before = state.radius[arm] / state.lipschitz
     state.pulls[arm] += 1
-    state.mean[arm] += (reward - state.mean[arm]) / state.pulls[arm]
+    state.earned[arm] += reward
     state.radius[arm] = math.sqrt(state.log_horizon / (state.pulls[arm] + 1))
     after = state.radius[arm] / state.lipschitz
     for side in (-1.0, 1.0):
         cover(state, state.point[arm] + side * after, state.point[arm] + side * before, side)
+
+
+@step
+def refresh(state: ActiveArms) -> None:
+    """Forgetting only widens the balls, so the line stays covered."""
+    for arm in range(state.active[0]):
+        state.radius[arm] = math.sqrt(state.log_horizon / (state.pulls[arm] + 1))
 
 
 class Zooming(Algorithm):
@@ -92,6 +100,7 @@ class Zooming(Algorithm):
 
     settings: ClassVar[dict[str, Setting]] = {"lipschitz": positive(None, 1e12)}
     steps = choose, update
+    refresh = staticmethod(refresh)
     continuous = True
 
     def __init__(self, problem: BanditProblem, lipschitz: float | None) -> None:
@@ -103,9 +112,9 @@ class Zooming(Algorithm):
         first = min(math.ceil(self.lipschitz / (2 * math.sqrt(log_horizon))), MAX_ACTIONS)  # enough to cover [0, 1]
         # A new arm lies outside every ball, so the smallest possible radius limits how many there can be.
         room = min(first + 2 + math.ceil(self.lipschitz * math.sqrt((horizon + 1) / log_horizon)), MAX_ACTIONS)
-        point, pulls, mean = np.zeros((3, room))
+        point, (sums, (pulls, earned)) = np.full(room, np.nan), summed((room,), (room,))
         point[:first] = (np.arange(first) + 0.5) / first
         radius = np.full(room, math.sqrt(log_horizon))
         return OnlineLearner(
-            ActiveArms(point, pulls, mean, radius, np.array([first]), log_horizon, self.lipschitz), point
+            ActiveArms(point, pulls, earned, radius, np.array([first]), log_horizon, self.lipschitz), sums, point
         )

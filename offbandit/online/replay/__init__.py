@@ -3,8 +3,9 @@
 replaying.py  the command, from settings to findings
 summary.py    one pass over the log: its least propensity, and what fixed policies earn
 checks.py     whether the log can be replayed, and the warnings
-methods.py    exact, dr and model: each brings every algorithm to one horizon
-rejection.py  the rejection sampling behind exact and dr
+methods.py    auto, exact, dr and model: each brings every algorithm to one horizon
+acceptance.py the rate at which auto accepts rows, and a bound on its bias
+rejection.py  the rejection sampling behind all but model
 intervals.py  from the runs' totals to a mean reward with its interval
-ranking.py    lifts, verdicts and the winner
+ranking.py    lifts, verdicts, the winner and the recommendation
 """

@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from offbandit.diagnostics import propensities
-from offbandit.errors import InputError, counted, listing
+from offbandit.errors import InputError, counted, listing, rounded_percent
 from offbandit.findings import Notice
 from offbandit.logs.log import Log
 from offbandit.logs.survey import Profile
 from offbandit.online.algorithm import Algorithm
 from offbandit.online.problem import BanditProblem
+from offbandit.online.replay.acceptance import rows_needed
 from offbandit.online.replay.methods import ReplayMethod, ReplayOutcome
 from offbandit.online.replay.summary import LogSummary
 from offbandit.policies.base import Policy
@@ -148,6 +149,18 @@ def obstacles(
         )
 
 
+def nearly_exact(summary: LogSummary, replayed: ReplayOutcome) -> Iterator[Notice]:
+    """Say so if the method `auto` took some bias for more rounds."""
+    if replayed.lost_by and not replayed.model:
+        most = rounded_percent(max(replayed.lost_by.values()))
+        yield Notice(
+            "nearly_exact",
+            f"The least propensity is {summary.min_propensity:.3g}, which would leave few rounds, so rows were "
+            f"accepted as if it were {replayed.acceptance:.3g}. Up to {most} of an algorithm's rounds then go missing, "
+            "and the intervals span all they could pay. `method='exact'` loses none.",
+        )
+
+
 def remarks(log: Log, algorithms: dict[str, Algorithm], policies: dict[str, Policy]) -> Iterator[Notice]:
     """The warnings that leave the verdicts standing."""
     names = [name for name, algorithm in algorithms.items() if algorithm.full_information]
@@ -188,7 +201,8 @@ def _why(log: Log, summary: LogSummary, replayed: ReplayOutcome, wanted: int) ->
         f"Only about 1 row in {1 / rate:,.0f} becomes a round, since the logging policy takes some actions so seldom."
     )
     # The horizon is set 3 standard deviations below the expected rounds, and 1.4 times 100 rounds leaves room for that.
-    remedies = [f"a log of about {1.4 * wanted / rate:,.0f} rows"] if 1.4 * wanted > rate * summary.rows else []
+    factor = 1.4 * wanted / (rate * summary.rows)
+    remedies = [f"a log of about {rows_needed(log, summary.rows, factor):,.0f} rows"] if factor > 1 else []
     if not replayed.model and summary.min_propensity < 0.5 / len(log.actions):
         remedies.append("`method='dr'`, for more rounds with some bias")
     remedies += ["a wider `bandwidth`"] if log.roles.action_range else []

@@ -40,6 +40,7 @@ class Trace(NamedTuple):
     rounds: int = 0  # how many it played
     rows: int = 0  # how many rows of the log had gone by when it ended
     parts: Floats = np.zeros(0)  # the total gross and cost, in their own units, where the reward is a net
+    missing: Floats = np.zeros(2)  # see `Totals`
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,18 @@
-"""The three methods of replay. Each brings every algorithm to one horizon, and estimates its mean reward.
+"""The methods of replay. Each brings every algorithm to one horizon, and estimates its mean reward.
 
+    auto   As exact, but c is raised while the bias from that stays within the noise. The intervals allow for the bias.
     exact  Rejection sampling, with c the least propensity. The rounds are distributed as those of a live run.
     dr     Rejection sampling, with c a quantile of the propensities, and doubly robust scores. It gives more rounds,
         with some bias.
     model  Contexts are drawn from the log, and rewards from a model fitted to it. It allows any horizon, and is only as
         right as the model.
 
-rejection.py explains c, and gives the sources.
+rejection.py explains c, and gives the sources. acceptance.py chooses it for `auto`.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,14 @@ from offbandit.logs.log import Log
 from offbandit.logs.survey import Outcome
 from offbandit.online.algorithm import Algorithm
 from offbandit.online.compiled import contiguous
+from offbandit.online.deployment import Deployment
+from offbandit.online.replay.acceptance import Acceptance, nearly_exact
 from offbandit.online.replay.intervals import ReplayEstimate, Trace, groups
 from offbandit.online.replay.rejection import STAGES, RejectionSampler, RowStream, add_rounds, new_totals
 from offbandit.online.replay.summary import LogSummary
 from offbandit.online.representations import Representation
 from offbandit.online.rewards import BERNOULLI, RewardDistribution
-from offbandit.online.runs import CHUNK_ROUNDS, Run, map_runs, stage_ends
+from offbandit.online.runs import CHUNK_ROUNDS, map_runs, stage_ends
 from offbandit.online.sampling import generator
 from offbandit.policies.distributions import Deterministic
 from offbandit.reward_models.crossfit import TRAINING_ROWS, RewardModel, fit_reward_model
@@ -39,7 +42,8 @@ from offbandit.specs import Setting, parse_spec, real
 MIN_RESAMPLES = 10  # with fewer, Student's t for the variance from learning would be far above the normal's 1.96
 MAX_MODEL_CELLS = 1 << 24  # rows times actions in the sample that a reward model is fitted on
 MAX_STATE_CELLS = 1 << 24  # numbers in the algorithms' states that one thread holds at once
-_METHODS: dict[str, dict[str, Setting]] = {"exact": {}, "dr": {"quantile": real(0.25, 0, 1)}, "model": {}}
+_SPARE = 1.2  # `auto` aims at this many times the horizon that was asked for, so that every run reaches it
+_METHODS: dict[str, dict[str, Setting]] = {"auto": {}, "exact": {}, "dr": {"quantile": real(0.25, 0, 1)}, "model": {}}
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class ModelSimulator:
     parts: Floats  # (2, n, K): the model's gross and the cost, or empty; see `parts_of`
     horizon: int
     seed: int
+    deployment: Deployment
 
     @classmethod
     def of(
@@ -64,6 +69,7 @@ class ModelSimulator:
         outcome: Outcome,
         horizon: int,
         seed: int,
+        deployment: Deployment,
     ) -> "ModelSimulator":
         """Rewards of 0 or 1 are simulated as Bernoulli draws. Others get the model's own residuals as their noise."""
         means, reward = contiguous(outcome.utility(model.table(batch)).clip(0, 1)), outcome.utility(batch.reward)
@@ -75,7 +81,9 @@ class ModelSimulator:
             parts = np.array(
                 np.broadcast_arrays(model.priced(None).table(batch), model.costs.table(batch.frame, batch.actions))
             )
-        return cls(replace(batch, rewards=means), algorithms, contexts, rewards, reward, parts, horizon, seed)
+        return cls(
+            replace(batch, rewards=means), algorithms, contexts, rewards, reward, parts, horizon, seed, deployment
+        )
 
     def traces(self, runs: Sequence[tuple[str, int]], watch: Watch) -> list[tuple[Trace, Trace]]:
         """For each algorithm's name and run number: what its choices earned by the model, and by the logged rewards."""
@@ -83,7 +91,7 @@ class ModelSimulator:
 
     def _run(self, algorithm: Algorithm, number: int, watch: Watch) -> tuple[Trace, Trace]:
         batch, rng, group = self.batch, np.random.default_rng([self.seed, number]), groups(self.batch)
-        run = Run(algorithm, self.horizon, generator(self.seed, number, "algorithm"))
+        run = self.deployment.run(algorithm, self.horizon, self.seed, number)
         probabilities = None if batch.sample_weight is None else batch.sample_weight / batch.sample_weight.sum()
         predicted, checked = new_totals(self.horizon, len(self.parts)), new_totals(self.horizon)
         reward_rng = generator(self.seed, number, "nature")
@@ -108,19 +116,24 @@ class ReplayMethod:
     name: str
     quantile: float = 0.0
 
+    @property
+    def has_model(self) -> bool:
+        return self.name in ("dr", "model")
+
     @classmethod
     def parse(cls, spec: str | None, log: Log) -> "ReplayMethod":
         """Read a spec. Only a reward model cancels the error of estimated propensities, so `dr` is their default."""
         estimated = log.design.needs_reward_model
-        name, settings = parse_spec(spec or ("dr" if estimated else "exact"), _METHODS, "replay method")
-        if name == "exact" and estimated:
+        name, settings = parse_spec(spec or ("dr" if estimated else "auto"), _METHODS, "replay method")
+        method = cls(name, **settings)
+        if estimated and not method.has_model:
             raise InputError(
-                "`method='exact'` needs the true propensities, and `propensity='estimate'` gives only a model of them. "
-                "Use `method='dr'`."
+                f"`method={name!r}` needs the true propensities, and `propensity='estimate'` gives only a model of "
+                "them. Use `method='dr'`."
             )
-        if name != "exact" and not log.design.has_logging_policy:
+        if method.has_model and not log.design.has_logging_policy:
             raise InputError(f"With `rewards` every reward is known, so `method={name!r}` adds nothing. Leave it out.")
-        return cls(name, **settings)
+        return method
 
 
 @dataclass(frozen=True)
@@ -134,8 +147,11 @@ class ReplayOutcome:
     # under `model`, its own curves; `estimates` then check them against the log
     claimed: dict[str, Floats] | None = None
     model: str | None = None  # the name of the reward model, if there is one
-    lost: float | None = None  # where c is above some propensities: the share of uniform play's rounds that go missing
+    lost: float | None = (
+        None  # under `dr`, if c is above some propensities: the share of uniform play's rounds that go missing
+    )
     rows: int | None = None  # how many rows the runs went through on average; None if they drew from the whole log
+    lost_by: dict[str, float] = field(default_factory=dict)  # λ of each algorithm that loses any; see acceptance.py
 
     def allowing_for_runs(self, share: float) -> "ReplayOutcome":
         """Widen the intervals for a log in which a share ρ of the rows repeat the action of the row before.
@@ -158,27 +174,32 @@ class ReplayExperiment:
     seeds: int
     seed: int
     engine: Engine
+    deployment: Deployment
 
     def run(self, method: ReplayMethod) -> ReplayOutcome:
         """Replay every algorithm. Rows are kept in proportion to sample weight, so c is divided by the largest."""
         log, summary = self.stream.log, self.summary
         heaviest = log.survey.heaviest_row
-        if method.name == "exact":
-            return self._matched(
-                summary.min_propensity / heaviest, summary.min_propensity * summary.weight / heaviest, None
-            )
+        if not method.has_model:
+            weight, chosen = summary.weight / heaviest, Acceptance(summary.min_propensity)
+            if method.name == "auto" and log.design.has_logging_policy:
+                chosen = nearly_exact(log, chosen.rate, weight, self.horizon and round(_SPARE * self.horizon + 100))
+            return self._matched(chosen.rate / heaviest, chosen.rate * weight * (1 - chosen.uniform_lost), None, chosen)
         sample = log.sample(min(TRAINING_ROWS, MAX_MODEL_CELLS // len(log.actions)), self.stream.columns, self.seed)
         model = fit_reward_model(log, sample, log.reward.name, self.seed)
         if method.name == "model":
             return self._modelled(sample, model)
         acceptance = _quantile(log, method.quantile) / heaviest
         expected = summary.rows * _uniform_rate(sample, acceptance)
-        replayed = self._matched(acceptance, expected, model)
+        replayed = self._matched(acceptance, expected, model, Acceptance(acceptance))
         if acceptance * heaviest <= summary.min_propensity * (1 + 1e-6):
             return replayed
-        return replace(replayed, lost=max(1 - expected / (acceptance * summary.weight), 0.0))
+        lost = max(1 - expected / (acceptance * summary.weight), 0.0)
+        return replace(replayed, lost=lost, lost_by=dict.fromkeys(self.algorithms, lost))
 
-    def _matched(self, acceptance: float, expected: float, model: RewardModel | None) -> ReplayOutcome:
+    def _matched(
+        self, acceptance: float, expected: float, model: RewardModel | None, loss: Acceptance
+    ) -> ReplayOutcome:
         """Replay by rejection sampling, where the whole log gives `expected` rounds on average.
 
         The horizon is set beforehand, because algorithms tune themselves to it. If any run falls short of it, all start
@@ -193,7 +214,7 @@ class ReplayExperiment:
         at_once = max(MAX_STATE_CELLS // (1 + sum(algorithm.state_size for algorithm in self.algorithms.values())), 1)
         while horizon:
             sampler = RejectionSampler(
-                self.stream, self.algorithms, model, acceptance, horizon, share, self.seeds, self.seed
+                self.stream, self.algorithms, model, acceptance, horizon, share, self.seeds, self.seed, self.deployment
             )
             watch = Watch("Replaying", len(numbers) * self.summary.rows)
             found = map_runs(sampler.traces, numbers, self.engine, watch, at_once)
@@ -208,8 +229,10 @@ class ReplayExperiment:
                     for name in self.algorithms
                 }
                 rows = round(np.mean([trace.rows for traces in runs for trace in traces.values()]))
-                name = model.name if model else None
-                return ReplayOutcome(horizon, max(max_rounds, horizon), acceptance, estimates, model=name, rows=rows)
+                missing = {name: np.mean([t[name].missing for t in runs], axis=0) for name in self.algorithms}
+                lost_by = {name: loss.lost(horizon, each) for name, each in missing.items() if loss.most_lost}
+                outcome = ReplayOutcome(horizon, max(max_rounds, horizon), acceptance, estimates)
+                return replace(outcome, model=model.name if model else None, rows=rows, lost_by=lost_by)
             if share < 1:
                 share = min(1.2 * share * horizon / max(least, 1), 1.0)
             else:
@@ -219,7 +242,7 @@ class ReplayExperiment:
     def _modelled(self, sample: Batch, model: RewardModel) -> ReplayOutcome:
         """The value is the model's. Its interval comes from doubly robust scores of the same choices."""
         horizon, log = self.horizon or self.summary.rows, self.stream.log
-        simulator = ModelSimulator.of(sample, self.algorithms, model, log.reward, horizon, self.seed)
+        simulator = ModelSimulator.of(sample, self.algorithms, model, log.reward, horizon, self.seed, self.deployment)
         runs = [(name, number) for name in self.algorithms for number in range(self.seeds)]
         found = map_runs(simulator.traces, runs, self.engine, Watch("Replaying", len(runs) * horizon))
         # Only about one round in K plays the logged action, and so meets a real reward.

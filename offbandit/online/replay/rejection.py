@@ -1,4 +1,4 @@
-"""Replay by rejection sampling, which the methods `exact` and `dr` use. The log streams past many runs at once.
+"""Replay by rejection sampling, which every method but `model` uses. The log streams past many runs at once.
 
 A row whose action was logged with propensity p is kept with probability min(c / p, 1); this is called thinning. A kept
 row becomes a round if the algorithm chooses its action. If c is at most every propensity, then whatever the algorithm
@@ -27,6 +27,7 @@ from offbandit.logs.design import Design
 from offbandit.logs.log import Log
 from offbandit.online.algorithm import Algorithm
 from offbandit.online.compiled import compiled, contiguous
+from offbandit.online.deployment import Deployment
 from offbandit.online.loops import LoggedRows, Totals
 from offbandit.online.replay.intervals import GROUPS, Trace, groups
 from offbandit.online.representations import Representation
@@ -110,6 +111,7 @@ class PreparedBatch(ABC):
     contexts: dict[Representation, Any]
     rows: LoggedRows
     survival: Floats  # (n,): c / p, the probability that each row survives thinning
+    times: Floats  # see `Run`
 
     @abstractmethod
     def advance(self, run: Run, totals: Totals, order: Ints, kept: Bools) -> int:
@@ -120,7 +122,8 @@ class BanditBatch(PreparedBatch):
     """Each row shows one action's reward, and becomes a round only if the algorithm chooses that action."""
 
     def advance(self, run: Run, totals: Totals, order: Ints, kept: Bools) -> int:
-        return run.match(self.batch, self.contexts[run.algorithm.representation], self.rows, order, kept, totals)
+        contexts = self.contexts[run.algorithm.representation]
+        return run.match(self.batch, contexts, self.rows, order, kept, totals, self.times)
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,8 @@ class FullInformationBatch(PreparedBatch):
     def advance(self, run: Run, totals: Totals, order: Ints, kept: Bools) -> int:
         first, used = run.rounds, np.flatnonzero(kept)[: run.horizon - run.rounds]
         rows = order[used]
-        trajectory = run.play(self.batch, self.contexts[run.algorithm.representation], self.rewards, rows, run.rng)
+        contexts = self.contexts[run.algorithm.representation]
+        trajectory = run.play(self.batch, contexts, self.rewards, rows, run.rng, times=self.times)
         add_rounds(totals, first, self.rows.group[rows], trajectory.reward)
         totals.parts[:] += self.rows.parts[:, rows, trajectory.action].sum(axis=1)
         return int(used.max(initial=-1)) + 1
@@ -142,7 +146,7 @@ def new_totals(horizon: int, parts: int = 0) -> Totals:
     """The totals of a run that has played no rounds."""
     edges = stage_ends(horizon, STAGES)
     scores, weights = np.zeros((2, len(edges), GROUPS))
-    return Totals(edges, scores, weights, np.array([0, 0, -1]), np.zeros(1), np.zeros(parts))
+    return Totals(edges, scores, weights, np.array([0, 0, -1]), np.zeros(1), np.zeros(parts), np.zeros(2))
 
 
 def parts_of(batch: Batch, design: Design, model: RewardModel | None) -> Floats:
@@ -177,6 +181,7 @@ class RejectionSampler:
     share: float  # the share of the log that one run needs
     seeds: int
     seed: int
+    deployment: Deployment
 
     def traces(self, numbers: Sequence[int], watch: Watch) -> list[dict[str, Trace]]:
         """For each run number, the trace of every algorithm. Runs of one number meet the same rows."""
@@ -201,7 +206,7 @@ class RejectionSampler:
                 break
         return [
             {
-                name: Trace(own.scores, own.weights, run.rounds, ends.get(run, 0), own.parts)
+                name: Trace(own.scores, own.weights, run.rounds, ends.get(run, 0), own.parts, own.missing)
                 for name, (run, own) in table.items()
             }
             for table in tables
@@ -209,7 +214,7 @@ class RejectionSampler:
 
     def _started(self, algorithm: Algorithm, number: int) -> tuple[Run, Totals]:
         totals = new_totals(self.horizon, len(self.stream.log.own_metrics) - 1)
-        return Run(algorithm, self.horizon, generator(self.seed, number, "algorithm")), totals
+        return self.deployment.run(algorithm, self.horizon, self.seed, number), totals
 
     def _prepare(self, batch: Batch, representations: list[Representation]) -> PreparedBatch:
         log, weight = self.stream.log, contiguous(batch.row_weight)
@@ -217,9 +222,12 @@ class RejectionSampler:
         predicted = np.empty((0, 0)) if self.model is None else contiguous(utility(self.model.table(batch)))
         action, reward = contiguous(batch.action, np.int64), utility(batch.reward)
         parts = parts_of(batch, log.design, self.model)
-        rows = LoggedRows(action, reward, propensity, weight, groups(batch), predicted, len(batch.actions), parts)
         contexts, survival = {each: each(batch) for each in representations}, self.acceptance / propensity
+        times, missing = self.deployment.times(batch), np.maximum(survival - 1, 0)
+        rows = LoggedRows(
+            action, reward, propensity, weight, groups(batch), predicted, len(batch.actions), missing, parts
+        )
         if log.design.has_logging_policy:
-            return BanditBatch(batch, contexts, rows, survival)
+            return BanditBatch(batch, contexts, rows, survival, times)
         rewards = contiguous(utility(log.design.observed(batch, log.reward.name)))
-        return FullInformationBatch(batch, contexts, rows, survival, RewardDistribution(rewards, NO_NOISE))
+        return FullInformationBatch(batch, contexts, rows, survival, times, RewardDistribution(rewards, NO_NOISE))

@@ -1,5 +1,6 @@
 """Which algorithm would have earned the most, had it been live where this log was written?"""
 
+import os
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,9 +14,12 @@ from offbandit.logs.batch import Batch
 from offbandit.logs.description import describe
 from offbandit.logs.log import Log
 from offbandit.logs.roles import unique
-from offbandit.online.algorithm import Algorithm
+from offbandit.online.algorithm import Algorithm, remarks_of
 from offbandit.online.algorithms import parse_algorithms
+from offbandit.online.deployment import Deployment, clock_for
 from offbandit.online.experts import Experts
+from offbandit.online.feedback import IMMEDIATE, Timing
+from offbandit.online.live import LiveAlgorithm, require_storable
 from offbandit.online.problem import BanditProblem, prepare_policies
 from offbandit.online.replay import checks
 from offbandit.online.replay.methods import ReplayExperiment, ReplayMethod
@@ -30,6 +34,8 @@ from offbandit.online.replay.summary import (
     summariser_for,
 )
 from offbandit.online.representations import Representation
+from offbandit.online.sweeps import sweep_points
+from offbandit.online.warm_start import WarmStart, apart_from
 from offbandit.policies.loggers import action_factors
 from offbandit.reward_models.crossfit import model_columns
 
@@ -52,6 +58,9 @@ class ReplaySettings:
     seeds: int
     confidence: float
     seed: int
+    timing: Timing = IMMEDIATE
+    warm_start: Log | None = None
+    output: str | os.PathLike[str] | None = None
 
 
 def replay(log: Log, settings: ReplaySettings) -> Findings:
@@ -60,11 +69,13 @@ def replay(log: Log, settings: ReplaySettings) -> Findings:
         raise InputError("replay's algorithms choose one action, and not a page. Use evaluate or learn.")
     method, engine = ReplayMethod.parse(settings.method, log), log.engine
     policies, log, notices = prepare_policies(settings.policies, log, settings.seed)
-    problem = BanditProblem(log, policies, _default_class(log, bool(policies)), settings.seed)
-    problem.lipschitz = problem.scaled(log.roles.lipschitz) if log.roles.lipschitz and log.roles.action_range else None
+    log, shared = apart_from(settings.warm_start, log, settings.seed) if settings.warm_start else (log, [])
+    problem = BanditProblem.of(log, policies, None, settings.seed)
     algorithms, skipped = _algorithms(settings, problem)
+    deployment = _deployment(settings, method, problem, algorithms)
     fixed = _fixed_policies(problem, algorithms)
     columns, inputs = _columns(log, method, [*(algorithm.representation for algorithm in algorithms.values()), fixed])
+    columns = unique([*columns, log.roles.time if deployment.clock else None])
 
     # Check the log. Wrong propensities also look like missing support and like sorted rows, so they are reported alone.
     mismatch = checks.audit_log(problem, inputs)
@@ -76,7 +87,9 @@ def replay(log: Log, settings: ReplaySettings) -> Findings:
 
     # Run the algorithms.
     stream, shuffled = _stream(ordered.with_options(Threads()), columns, summary, sorted_share, settings.seed)
-    experiment = ReplayExperiment(stream, summary, algorithms, settings.horizon, settings.seeds, settings.seed, engine)
+    experiment = ReplayExperiment(
+        stream, summary, algorithms, settings.horizon, settings.seeds, settings.seed, engine, deployment
+    )
     replayed = experiment.run(method)
     if stream.shuffled is None:
         replayed = replayed.allowing_for_runs(sorted_share)
@@ -90,30 +103,75 @@ def replay(log: Log, settings: ReplaySettings) -> Findings:
         logged=logged_value(same_rows) if log.design.has_logging_policy else None,
         fixed=_best_fixed(same_rows, problem, fixed, summary.min_propensity),
         outcome=log.reward,
-        method=method.name,
+        method=("nearly exact" if replayed.lost_by else "exact") if method.name == "auto" else method.name,
         confidence=settings.confidence,
-        bias={name: _smoothing_bias(each, problem) + (replayed.lost or 0.0) for name, each in algorithms.items()},
-        decisive=not obstacles,
+        smoothing={name: _smoothing_bias(each, problem) for name, each in algorithms.items()},
+        obstacles=tuple(notice.code for notice in obstacles),
         measured=not (mismatch or unsupported),
         is_net=log.costs is not None,
     )
-    contenders = ranking.contenders()
-    facts = describe(log) | {
-        "method": method.name,
-        "horizon": replayed.horizon,
-        "reach": replayed.max_rounds,
-        "rows_replayed": same_rows.rows,
-        "seeds": settings.seeds,
-        "confidence": settings.confidence,
-        "acceptance": replayed.acceptance,
-        "model": replayed.model,
-        "time": log.roles.time,
-        "obstacles": [notice.code for notice in obstacles],
-        "winner": contenders[0] if not obstacles and len(contenders) == 1 < len(ranking.deployable) else None,
-    }
-    notices = [*log.notices, *notices, *skipped, *shuffled, *unlike, *obstacles]
-    notices += checks.remarks(log, algorithms, policies)
-    return Findings("replay", summary.rows, ranking.records(contenders), notices, facts, {"curves": ranking.curves()})
+    records, horizon = ranking.records(), replayed.horizon
+    facts = (
+        describe(log)
+        | deployment.facts
+        | {
+            "method": ranking.method,
+            "horizon": horizon,
+            "reach": replayed.max_rounds,
+            "rows_replayed": same_rows.rows,
+            "rows_per_round": replayed.rows / horizon if replayed.rows else None,
+            "seeds": settings.seeds,
+            "confidence": settings.confidence,
+            "acceptance": replayed.acceptance,
+            "model": replayed.model,
+            "time": log.roles.time,
+            "obstacles": list(ranking.obstacles),
+            "winner": ranking.winner,
+            "recommended": ranking.recommended,
+            "output": _saved(settings, problem, ranking, summary.rows),
+        }
+    )
+    notices = [
+        *log.notices,
+        *notices,
+        *shared,
+        *deployment.warm_start.notices,
+        *skipped,
+        *shuffled,
+        *unlike,
+        *obstacles,
+    ]
+    notices += [*checks.nearly_exact(summary, replayed), *checks.remarks(log, algorithms, policies)]
+    notices += remarks_of(algorithms, horizon) if horizon else []
+    sweeps = sweep_points(settings.algorithms, records, ("value", "low", "high"))
+    details = {"curves": ranking.curves(), "sweeps": sweeps}
+    return Findings("replay", summary.rows, records, list(dict.fromkeys(notices)), facts, details)
+
+
+def _deployment(
+    settings: ReplaySettings, method: ReplayMethod, problem: BanditProblem, algorithms: dict[str, Algorithm]
+) -> Deployment:
+    """How the algorithms would be run. What cannot be done is refused here, before the work."""
+    if settings.timing.needs_times and method.name == "model":
+        raise InputError("`method='model'` draws rounds that have no times. Give `update_every` and `delay` in rounds.")
+    if settings.output:
+        require_storable(problem, algorithms)
+    clock = clock_for(problem.log, settings.timing)
+    return Deployment(settings.timing, WarmStart.of(settings.warm_start, problem.facts, algorithms.values()), clock)
+
+
+def _saved(settings: ReplaySettings, problem: BanditProblem, ranking: AlgorithmRanking, rows: int) -> str | None:
+    """Write the recommended algorithm, once it has learned from the warm start and the whole log. Returns the path."""
+    if settings.output is None:
+        return None
+    if ranking.recommended is None:
+        cause = "no deployable algorithm got any rounds" if ranking.measured else "the log failed its checks"
+        raise InputError(f"There is nothing to save, since {cause}. Run it without `output` to see why.")
+    live = LiveAlgorithm(ranking.algorithms[ranking.recommended], problem, settings.horizon or rows, settings.seed)
+    for log in (settings.warm_start, problem.log):
+        live.learn_from(log)
+    live.save(settings.output)
+    return os.fspath(settings.output)
 
 
 def _best_fixed(summary: LogSummary, problem: BanditProblem, fixed: Experts, rate: float) -> Any:
@@ -122,10 +180,6 @@ def _best_fixed(summary: LogSummary, problem: BanditProblem, fixed: Experts, rat
         return best_fixed(summary, [*problem.constants, *fixed.policies], rate)
     given = replace(summary, fixed=summary.fixed[:, :, problem.actions :])
     return best_fixed(given, list(fixed.policies), rate) if fixed.policies else None
-
-
-def _default_class(log: Log, has_policies: bool) -> str:
-    return "finite" if has_policies else "tree:depth=2" if log.roles.features else "constant"
 
 
 def _algorithms(settings: ReplaySettings, problem: BanditProblem) -> tuple[dict[str, Algorithm], list[Notice]]:
@@ -162,7 +216,7 @@ def _columns(log: Log, method: ReplayMethod, readers: list[Representation]) -> t
     """The columns that the replay reads, and the columns that it takes to be known before the action."""
     columns = [column for reader in readers for column in reader.columns]
     inputs = [column for reader in readers for column in reader.inputs]
-    modelled = model_columns(log) if method.name != "exact" else ()
+    modelled = model_columns(log) if method.has_model else ()
     context = log.roles.covariates if modelled else ()
     return unique([*modelled, *columns]), unique(
         [

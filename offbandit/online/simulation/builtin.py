@@ -1,15 +1,16 @@
 """The built-in environments. The seed fixes the table, and each run draws its own rounds from it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from offbandit.arrays import Floats, Ints
+from offbandit.arrays import Bools, Floats, Ints
 from offbandit.errors import InputError
 from offbandit.logs.batch import Batch
+from offbandit.logs.candidates import Candidates
 from offbandit.logs.log import Log
 from offbandit.logs.reading import open_log
 from offbandit.online.problem import MAX_EXPERTS
@@ -22,6 +23,7 @@ from offbandit.specs import Setting, one_of, parse_spec, positive, real, whole
 
 DEFAULT_EXPERTS = 16
 LINEAR_CONTEXTS = 20_000
+PHASE_CONTEXTS = 2_000
 MAX_CELLS = 1 << 25  # contexts times actions or experts
 
 _ACTIONS, _GAP = whole(4, 2, 1_000), real(0.2, 0, 1)
@@ -33,6 +35,13 @@ SETTINGS: dict[str, dict[str, Setting]] = {
         "contexts": whole(256, 1, 100_000),
         "actions": _ACTIONS,
         "gap": _GAP,
+    },
+    "drifting": {
+        "features": whole(5, 1, 50),
+        "actions": whole(6, 2, 100),
+        "phases": whole(5, 1, 100),
+        "change": real(0.5, 0, 1),
+        "offered": positive(0.7, 1),
     },
     "adversarial": {},
     "lipschitz": {"lipschitz": positive(1.0, 1e6), "width": positive(None, 1), "peak": real(None, 0, 1)},
@@ -71,11 +80,46 @@ def _linear(rng: np.random.Generator, horizon: int, features: int, actions: int)
     """The mean is ½ + ½ θᵀx, with x and each action's θ on the unit sphere. Experts hold ever rougher copies of θ."""
     x, theta = (_on_sphere(rng.normal(size=(count, features))) for count in (LINEAR_CONTEXTS, actions))
     rough = [theta + blur * rng.normal(size=theta.shape) for blur in rng.permutation(DEFAULT_EXPERTS) / 8]
-    experts = _listed([(x @ guess.T).argmax(axis=1) for guess in rough])
+    experts = _listed([CellPolicy(_LinearLeader(guess), np.arange(actions)) for guess in rough])
     algorithms = "uniform", "ucb1", "linucb", "lints", "squarecb", "exp4"
     return Environment(
         _log(x, (0.5 + 0.5 * x @ theta.T).clip(0, 1)), RoundProcess(), "linear", ALL, algorithms, experts
     )
+
+
+@dataclass(frozen=True)
+class PhasedRounds(RoundProcess):
+    """The run is cut into equal phases. Each draws from its own block of the table, and offers its own actions."""
+
+    offered: Bools  # (phases, actions)
+    independent = False
+
+    def order(self, rows: int, horizon: int, rng: np.random.Generator) -> Iterator[Ints]:
+        for start in range(0, horizon, CHUNK_ROUNDS):
+            phase = np.arange(start, min(start + CHUNK_ROUNDS, horizon)) * len(self.offered) // horizon
+            yield phase * PHASE_CONTEXTS + rng.integers(0, PHASE_CONTEXTS, len(phase))
+
+    def with_offers(self, batch: Batch) -> Batch:
+        return replace(batch, candidates=Candidates.from_mask(self.offered[batch.row // PHASE_CONTEXTS]))
+
+
+def _drifting(
+    rng: np.random.Generator, horizon: int, features: int, actions: int, phases: int, change: float, offered: float
+) -> Environment:
+    """The mean is ½ + ¼ b + ¼ θᵀx. At each new phase, an action draws its b and θ afresh with probability `change`.
+
+    Each phase offers a random share `offered` of the actions, and at least two.
+    """
+    theta, level = _on_sphere(rng.normal(size=(phases * actions, features))), rng.uniform(-1, 1, phases * actions)
+    drawn = np.arange(phases * actions).reshape(phases, actions)
+    latest = np.maximum.accumulate(np.where(rng.random(drawn.shape) < change, drawn, drawn[0]))
+    offers = rng.permuted(np.tile(np.arange(actions) < max(round(offered * actions), 2), (phases, 1)), axis=1)
+    x = _on_sphere(rng.normal(size=(phases * PHASE_CONTEXTS, features)))
+    slopes = x.reshape(phases, PHASE_CONTEXTS, features) @ theta[latest].transpose(0, 2, 1)
+    means = ((0.5 + level[latest][:, None] / 4 + slopes / 4) * offers[:, None]).reshape(-1, actions)
+    window = max(horizon // (2 * phases), 1)
+    algorithms = "uniform", "thompson", f"thompson:window={window}", "linucb", f"linucb:window={window}"
+    return Environment(_log(x, means.clip(0, 1)), PhasedRounds(offers), "linear", ALL, algorithms)
 
 
 @dataclass(frozen=True)
@@ -137,31 +181,42 @@ def _needle(rng: np.random.Generator, horizon: int, reduction: str) -> Environme
 def _line(process: TentRounds, horizon: int) -> Environment:
     """An environment whose action is a number. Algorithms for discrete actions play (T / ln T)^⅓ cells of [0, 1]."""
     cells = min(max(round((horizon / np.log(horizon + 2)) ** (1 / 3)), 2), 1_000)
-    frame = pl.DataFrame({"context": [0], "action": [0.5], "reward": [1.0], "propensity": [1.0]})
+    frame = pl.DataFrame({"context": 0, "action": 0.5, "reward": [0.0, 1.0], "propensity": 1.0})
     log = open_log(frame, action_range=(0.0, 1.0), bandwidth=0.5 / cells)
     return Environment(log, process, "constant", ALL, ("uniform", "grid", "zooming"), lipschitz=process.tent.slope)
 
 
-class _RowIndex(Discretisation):
-    """Each row of the table is a cell of its own."""
-
-    def __call__(self, batch: Batch) -> Ints:
-        return batch.row
+class _NumberedContext(Discretisation):
+    """The context is the number of its cell."""
 
     @property
     def columns(self) -> tuple[str, ...]:
         return ("context",)
 
+    def __call__(self, batch: Batch) -> Ints:
+        return batch.frame["context"].cast(pl.Int64).to_numpy()
 
-def _listed(tables: list[Ints]) -> dict[str, Policy]:
-    return {f"expert {number}": CellPolicy(_RowIndex(), table) for number, table in enumerate(tables, start=1)}
+
+@dataclass(frozen=True, eq=False)
+class _LinearLeader(_NumberedContext):
+    """The context is a vector x, and its cell is the action with the highest θᵀx."""
+
+    theta: Floats
+
+    def __call__(self, batch: Batch) -> Ints:
+        x = batch.frame["context"].cast(pl.Array(pl.Float64, self.theta.shape[1])).to_numpy()
+        return np.asarray((x @ self.theta.T).argmax(axis=1))
+
+
+def _listed(experts: list[CellPolicy]) -> dict[str, Policy]:
+    return {f"expert {number}": expert for number, expert in enumerate(experts, start=1)}
 
 
 def _among_random(best: Ints, actions: int, experts: int, rng: np.random.Generator) -> dict[str, Policy]:
     """Experts that are random tables from contexts to actions, except for one that plays `best`."""
     tables = list(rng.integers(0, actions, (experts, len(best))))
     tables[rng.integers(experts)] = best
-    return _listed(tables)
+    return _listed([CellPolicy(_NumberedContext(), table) for table in tables])
 
 
 def _one_best(best: Ints, actions: int, gap: float) -> Log:
@@ -183,6 +238,7 @@ _MAKERS: dict[str, Callable[..., Environment]] = {
     "contexts": _contexts,
     "linear": _linear,
     "experts": _experts,
+    "drifting": _drifting,
     "adversarial": _adversarial,
     "lipschitz": _lipschitz,
     "needle": _needle,

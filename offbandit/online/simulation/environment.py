@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from offbandit.arrays import Floats, Ints
+from offbandit.logs.batch import Batch
 from offbandit.logs.log import Log
 from offbandit.online.rewards import BERNOULLI, RewardDistribution
 from offbandit.online.runs import CHUNK_ROUNDS
@@ -34,6 +35,10 @@ class RoundProcess:
     def rewards(self, means: Floats, horizon: int, rng: np.random.Generator) -> RewardDistribution:
         """The distribution of rewards for one run, given the table's (rows, actions) means."""
         return RewardDistribution(means, BERNOULLI)
+
+    def with_offers(self, batch: Batch) -> Batch:
+        """The whole table, with the actions that each row offers."""
+        return batch
 
 
 @dataclass(frozen=True)

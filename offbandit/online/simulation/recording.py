@@ -14,10 +14,7 @@ from offbandit.logs.actions import Cells
 from offbandit.logs.log import Log
 from offbandit.logs.stored import write_log
 from offbandit.online.algorithm import Algorithm
-from offbandit.online.algorithms.custom import UserAlgorithm
 from offbandit.online.simulation.regret import Simulation
-
-DRAWS = 500  # how often to ask an algorithm that has no formula for its probability; see `loops.simulation_loop`
 
 
 def check_recordable(log: Log, algorithms: dict[str, Algorithm], repeats: bool) -> None:
@@ -28,7 +25,7 @@ def check_recordable(log: Log, algorithms: dict[str, Algorithm], repeats: bool) 
         )
     if repeats:
         raise InputError("`log` would repeat the table's rows, which then pass for new ones. Lower `rounds`.")
-    if clashes := {"action", "reward", "propensity"}.intersection(log.roles.context):
+    if clashes := {"action", "reward", "propensity", "offers"}.intersection(log.roles.context):
         raise InputError(
             f"`log` writes a column {listing(map(repr, clashes))}, and a feature has that name. Rename it."
         )
@@ -37,13 +34,13 @@ def check_recordable(log: Log, algorithms: dict[str, Algorithm], repeats: bool) 
 def record(simulation: Simulation, log: Log, path: str | os.PathLike[str]) -> list[Notice]:
     """Write the first run of the only algorithm. Returns a warning if it ever chose with certainty."""
     ((name, algorithm),), actions, horizon = simulation.algorithms.items(), log.actions, int(simulation.ends[-1])
-    draws = 1 if isinstance(algorithm, UserAlgorithm) else DRAWS  # a user's class must state its own probabilities
     has_density = isinstance(actions, Cells) and not algorithm.continuous
-    certain = []
+    certain, available = [], simulation.batch.available
+    offers = pl.Series([] if available is None else [actions.decode(np.flatnonzero(row)) for row in available])
 
     def frames() -> Iterator[pl.DataFrame]:
         done = 0
-        for _, rows, trajectory in simulation.play(algorithm, 0, draws):
+        for _, rows, trajectory in simulation.play(algorithm, 0, algorithm.draws):
             if np.isnan(trajectory.probability).any():
                 raise InputError(f"`log` needs propensities. Let {name} return a dict from actions to probabilities.")
             certain.append(bool((trajectory.probability == 1).any()))
@@ -52,6 +49,8 @@ def record(simulation: Simulation, log: Log, path: str | os.PathLike[str]) -> li
                 "reward": log.reward.from_utility(trajectory.reward),
                 "propensity": trajectory.probability * (len(actions) if has_density else 1),
             }
+            if available is not None:
+                feedback["offers"] = offers[rows]
             yield pl.DataFrame(feedback).with_columns(
                 simulation.batch.frame[column][rows] for column in log.roles.context
             )
@@ -61,7 +60,7 @@ def record(simulation: Simulation, log: Log, path: str | os.PathLike[str]) -> li
     roles |= (
         {"action_range": (0.0, 1.0)} if has_density else {} if algorithm.continuous else {"actions": actions.labels}
     )
-    write_log(path, frames(), roles)
+    write_log(path, frames(), roles | ({} if available is None else {"available": "offers"}))
     message = (
         f"{name} made some choices with certainty, so the log says nothing about the other actions in those rounds. "
         "For a log that can be replayed, use uniform, epsilon-greedy or squarecb."

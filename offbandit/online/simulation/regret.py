@@ -14,12 +14,12 @@ from offbandit.engine import Watch
 from offbandit.errors import InputError
 from offbandit.logs.batch import Batch
 from offbandit.online.algorithm import Algorithm
+from offbandit.online.deployment import Deployment
 from offbandit.online.experts import Experts
 from offbandit.online.loops import Trajectory
 from offbandit.online.problem import BanditProblem
 from offbandit.online.representations import ALL_POLICIES, Discretisation, Representation
 from offbandit.online.rewards import RewardDistribution, height
-from offbandit.online.runs import Run
 from offbandit.online.sampling import generator
 from offbandit.online.simulation.environment import ALL, RoundProcess
 
@@ -69,11 +69,12 @@ def proved_bound(
 ) -> Floats | None:
     """The algorithm's regret bound at each of `ends`, or None where it does not apply.
 
-    It applies if the rounds meet its assumptions, and the algorithm's own class holds a policy that is as good as
-    `best_policy`. A round adds at most 1 to the regret, so the bound is capped at the number of rounds.
+    It applies if the algorithm forgets nothing, the rounds meet its assumptions, and its own class holds a policy that
+    is as good as `best_policy`.
+    A round adds at most 1 to the regret, so the bound is capped at the number of rounds.
     """
     bound, comparators = algorithm.bound(ends.astype(np.float64), int(ends[-1])), algorithm.comparators
-    if bound is None or (algorithm.independent and not process.independent):
+    if bound is None or algorithm.forgetting or (algorithm.independent and not process.independent):
         return None
     if comparators is ALL_POLICIES:
         return np.minimum(bound, ends)
@@ -94,6 +95,7 @@ class Simulation:
     best_policy: Comparator
     ends: Ints  # the rounds at which regret is read; the last is the horizon
     seed: int
+    deployment: Deployment
 
     def play(
         self, algorithm: Algorithm, number: int, draws: int = 1
@@ -101,7 +103,7 @@ class Simulation:
         """Make one run. For each chunk of rounds, yield the run's rewards, the rows that came up, and what happened."""
         horizon, rng = int(self.ends[-1]), np.random.default_rng([self.seed, 2, number])
         rewards, reward_rng = self.process.rewards(self.means, horizon, rng), generator(self.seed, number, "nature")
-        run = Run(algorithm, horizon, generator(self.seed, number, "algorithm"))
+        run = self.deployment.run(algorithm, horizon, self.seed, number)
         batch, contexts = replace(self.batch, rewards=rewards.means), self.contexts[algorithm.representation]
         for rows in self.process.order(len(batch), horizon, rng):
             yield rewards, rows, run.play(batch, contexts, rewards, rows, reward_rng, draws)

@@ -8,16 +8,23 @@ import numpy as np
 
 from offbandit.arrays import Floats
 from offbandit.engine import Engine, Watch
+from offbandit.errors import InputError
 from offbandit.findings import Findings, Notice, Record
 from offbandit.logs.batch import Batch
+from offbandit.logs.log import Log
 from offbandit.logs.roles import unique
+from offbandit.online.algorithm import remarks_of
 from offbandit.online.algorithms import parse_algorithms
 from offbandit.online.compiled import contiguous
+from offbandit.online.deployment import Deployment
+from offbandit.online.feedback import IMMEDIATE, Timing
 from offbandit.online.problem import BanditProblem, prepare_policies
 from offbandit.online.runs import map_runs, stage_ends, t_quantile
 from offbandit.online.simulation.environment import Environment
 from offbandit.online.simulation.recording import check_recordable, record
 from offbandit.online.simulation.regret import Comparator, Simulation, comparator_class, proved_bound
+from offbandit.online.sweeps import sweep_points
+from offbandit.online.warm_start import WarmStart, apart_from
 
 STAGES = 50  # the points of a regret curve
 DEFAULT_ROUNDS = 10_000
@@ -37,13 +44,20 @@ class SimulationSettings:
     confidence: float
     seed: int
     log: str | os.PathLike[str] | None = None
+    timing: Timing = IMMEDIATE
+    warm_start: Log | None = None
 
 
 def simulate(environment: Environment, settings: SimulationSettings, engine: Engine) -> Findings:
     """Run every algorithm with many seeds, and report its mean regret beside its bound."""
     given, log, notices = prepare_policies(settings.policies, environment.log, settings.seed, environment.is_data)
+    if settings.timing.needs_times:
+        raise InputError("A simulation has no clock. Give `update_every` and `delay` as numbers of rounds.")
+    if settings.warm_start is not None and environment.is_data:
+        log, shared = apart_from(settings.warm_start, log, settings.seed)
+        notices += shared
     policy_class = "finite" if given else environment.policy_class
-    problem = BanditProblem(log, given or environment.experts, policy_class, settings.seed, environment.lipschitz)
+    problem = BanditProblem.of(log, given or environment.experts, policy_class, settings.seed, environment.lipschitz)
     defaults = ("uniform",) if settings.log else unique([*environment.algorithms, "exp4" if given else None])
     algorithms = parse_algorithms(settings.algorithms or defaults, problem)
     against = settings.against or ("finite" if given and not log.roles.action_range else environment.against)
@@ -52,13 +66,16 @@ def simulate(environment: Environment, settings: SimulationSettings, engine: Eng
     representations = {algorithm.representation for algorithm in algorithms.values()}
     read = sorted({column for each in representations for column in each.columns})
     columns = unique([*log.roles.context, *comparators.columns, *read])
-    batch = Batch.concat(log.fold(lambda batch: [batch], columns=columns))
+    batch = environment.process.with_offers(Batch.concat(log.fold(lambda batch: [batch], columns=columns)))
     # A continuous action has no table of means. Each run draws its own tent function instead.
     means = contiguous(np.zeros((1, problem.actions)) if batch.rewards is None else log.reward.utility(batch.rewards))
     process, ends = environment.process, stage_ends(horizon := settings.rounds or len(batch), STAGES)
     best_policy = Comparator.of(comparators, batch, means, process, ends)
     contexts = {each: each(batch) for each in representations}
-    simulation = Simulation(algorithms, process, batch, contexts, means, best_policy, ends, settings.seed)
+    deployment = Deployment(settings.timing, WarmStart.of(settings.warm_start, problem.facts, algorithms.values()))
+    world = process, batch, contexts, means, best_policy, ends
+    simulation = Simulation(algorithms, *world, settings.seed, deployment)
+    notices += [*deployment.warm_start.notices, *remarks_of(algorithms, horizon)]
     if repeats := environment.is_data and horizon > len(batch):
         message = f"The table has {len(batch):,} rows, so they repeat, and an algorithm can learn them by heart."
         notices.append(Notice("repeated_rows", message))
@@ -73,7 +90,7 @@ def simulate(environment: Environment, settings: SimulationSettings, engine: Eng
     contenders = _contenders({name: regrets[name][:, -1] for name in ranked}, settings.confidence)
     results, curves = [], []
     for name, algorithm in algorithms.items():
-        bound = proved_bound(algorithm, best_policy, batch, means, process, ends)
+        bound = proved_bound(algorithm, best_policy, batch, means, process, ends) if deployment.is_ideal else None
         curve = _curve(name, ends.tolist(), regrets[name], None if bound is None else log.reward.span * bound, settings)
         end = {field: curve[-1][field] for field in ("regret", "low", "high")}
         about = {
@@ -93,7 +110,9 @@ def simulate(environment: Environment, settings: SimulationSettings, engine: Eng
         "log": settings.log and str(settings.log),
     }
     facts |= {"candidates": [] if log.roles.features else log.roles.candidates(log.columns)}
-    return Findings("simulate", horizon, results, [*log.notices, *notices], facts, {"curves": curves})
+    facts |= deployment.facts
+    details = {"curves": curves, "sweeps": sweep_points(settings.algorithms, results, ("regret", "low", "high"))}
+    return Findings("simulate", horizon, results, [*log.notices, *notices], facts, details)
 
 
 def _curve(

@@ -42,13 +42,29 @@ def replay_page(findings: Findings) -> Page:
             **online.parts_of_net(findings, record),
             ">lift interval": span(record["lift_low"], record["lift_high"], places, signed=True),
             "verdict": record["verdict"] or "",
+            ">shortfall": number(record["shortfall"], places),
             "settings": record["tuning"] or "",
         }
         for record in records
     )
     subject = f"{facts['log']}, {counted(findings.rows, 'row')}"
-    sections = [Section("Ranking", figures=figures, tables=[table])]
+    sections = [Section("Ranking", figures=figures, tables=[table]), _sweeps(findings, "value", axis)]
     return Page(subject, online.replay_sentences(findings), sections, online.replay_note(findings))
+
+
+def _sweeps(findings: Findings, field: str, axis: str) -> Section:
+    """A chart of the result against each setting that was swept, with a line for each level of the others."""
+    lines: dict[tuple[str, str], list[Record]] = {}
+    for point in sorted(findings.details["sweeps"], key=lambda point: point["level"]):
+        if point[field] is not None:
+            row = {"series": point["others"] or point["sweep"], "x": f"{point['level']:g}", "value": point[field]}
+            lines.setdefault((point["sweep"], point["setting"]), []).append(
+                row | {e: point[e] for e in ("low", "high")}
+            )
+    figures = [
+        Figure(sweep, charts.lines(rows, setting, axis, ordinal=True)) for (sweep, setting), rows in lines.items()
+    ]
+    return Section("Settings", figures=figures)
 
 
 def simulate_page(findings: Findings) -> Page:
@@ -89,6 +105,7 @@ def simulate_page(findings: Findings) -> Page:
     bounded = [record for record in ranked if record["bound"] is not None][:_MAX_CURVES]
     sections = [
         Section("Regret", figures=figures, tables=[table]),
+        _sweeps(findings, "regret", "regret; lower is better"),
         Section("Against the bounds", figures=list(map(against_bound, bounded))),
     ]
     return Page(

@@ -25,7 +25,7 @@ def render_replay(findings: Findings, width: int) -> Iterator[RenderableType]:
     curves = _sparklines(findings, "value", shared_axis=True)
     rows = [_cells(record, places, curves) | online.parts_of_net(findings, record) for record in findings.results]
     styles = [VERDICT_STYLES.get(record["verdict"], "") for record in findings.results]
-    yield fitted(rows, width, (">lift interval", ">lift", "learning"), {"against logged": styles})
+    yield fitted(rows, width, (">lift interval", ">lift", "learning", ">shortfall"), {"against logged": styles})
     yield from conclusion(
         online.replay_sentences(findings), online.replay_note(findings), evaluation.features_note(findings)
     )
@@ -41,6 +41,7 @@ def _cells(record: Record, places: int, curves: dict[str, str]) -> dict[str, str
         ">lift": "" if record["lift"] is None else number(record["lift"], places, signed=True),
         ">lift interval": span(record["lift_low"], record["lift_high"], places, True) if record["verdict"] else "",
         "against logged": record["verdict"] or "",
+        ">shortfall": "" if record["shortfall"] is None else number(record["shortfall"], places),
     }
 
 
