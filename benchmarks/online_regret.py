@@ -103,7 +103,7 @@ def long_exp4(rounds=100_000_000):
     run, contexts, reward_rng = Run(algorithm, rounds, generator(0)), algorithm.representation(batch), generator(1)
     for rows in world.process.order(len(batch), rounds, np.random.default_rng(0)):
         run.play(batch, contexts, RewardDistribution(np.ascontiguousarray(batch.rewards), BERNOULLI), rows, reward_rng)
-    logs = run.learner.state.log_weight
+    logs = -run.learner.state.eta * run.learner.state.loss
     assert np.isfinite(logs).all()
     return f"After {run.rounds:,} rounds, EXP4's log weights run from {logs.min():.3g} to {logs.max():.3g}."
 

@@ -249,7 +249,11 @@ class Draw:
         return [
             *("replay", self.kind.path, *self.roles(online=True), *policies),
             *self.algorithms(self.real, "city", bool(self.features), bool(policies)),
-            *self.maybe(40, "--method", "exact", "dr", "model"),
+            *self.maybe(40, "--method", "auto", "exact", "dr", "model"),
+            *self.maybe(25, "--update-every", 1, 7, 1000, "1d"),
+            *self.maybe(25, "--delay", 0, 5, 1000, "90m"),
+            *self.maybe(15, "--warm-start", self.kind.path, self.kind._replace(rows=60).path),
+            *self.maybe(20, "--output", "out.algorithm"),
             *self.maybe(10, "--allow-unseen"),
             *self.maybe(25, "--horizon", 1, 2, 10, 10, 100),
             *self.maybe(100, "--seeds", 2, 1, 3),
@@ -271,6 +275,7 @@ class Draw:
                     ("contexts", ["contexts=1", "actions=2,gap=0", "contexts=50,gap=1"]),
                     ("experts", ["experts=1", "experts=5,contexts=3"]),
                     ("linear", ["features=1", "actions=2"]),
+                    ("drifting", ["phases=1", "actions=2,offered=0.1", "change=1"]),
                     ("adversarial", []),
                     ("lipschitz", ["lipschitz=50", "width=0.01,peak=0", "peak=1"]),
                     ("needle", ["reduction=true"]),
@@ -284,6 +289,9 @@ class Draw:
         return [
             *("simulate", *world),
             *self.maybe(100 if not self.full else 60, "--rounds", 50, 300, 300, 1, 2, 7),
+            *self.maybe(25, "--update-every", 1, 7, 1000),
+            *self.maybe(25, "--delay", 0, 5, 1000),
+            *self.maybe(10, "--warm-start", self.kind.path),
             *self.maybe(100, "--seeds", 2, 1, 3),
             *self.maybe(30 * (world.count("--algorithm") == 1), "--log", "out.parquet"),
             *self.confidence(),
@@ -301,6 +309,8 @@ class Draw:
         specs = ["uniform", "grid", "grid:points=1", "grid:base=thompson", "zooming", "zooming:lipschitz=5"]
         if not real:
             specs = [*plain, "explore-exploit:class=constant,explore=1", "exp4:class=constant"]
+            specs += ["ucb1:width=0+1,window=3", "thompson:discount=0.9"]
+            specs += ["epsilon-greedy:model=linear", "linucb:window=20"] * features
             specs += [f"{name}:by={by}" for name in ("ucb1", "exp3", "elimination")] * bool(by)
             specs += ["linucb", "lints", "squarecb:gamma=0", "exp4:class=partition,depth=2"] * features
             specs += [

@@ -185,14 +185,14 @@ def replay_loop(
         """
         rounds, stage, arm, probability = totals.cursor[0], totals.cursor[1], totals.cursor[2], totals.probability[0]
         modelled, position, may_learn = len(rows.predicted) > 0, 0, True
-        while position < len(order) and rounds < until:
-            row, survives = order[position], kept[position]
+        while True:
+            row = order[min(position, len(order) - 1)]
             if may_learn:  # unless times count, nothing falls due between one entry of the queue and the next
                 publish(run.queue, rounds, _time(run, row))
                 arm = -1 if _release(run, update, refresh) else arm
-                if _must_stop(run, 1):
-                    break
-            position, accepted = position + 1, False
+            if position == len(order) or rounds == until or (may_learn and _must_stop(run, 1)):
+                break
+            survives, position, accepted = kept[position], position + 1, False
             if survives or modelled:
                 if arm < 0 or not waits:
                     arm, probability = choose(run.state, _round(run, row), run.rng)

@@ -21,6 +21,7 @@ from offbandit.learning.holdout import footprint_of
 from offbandit.logs.actions import UNKNOWN, Cells, Positions
 from offbandit.logs.batch import Batch
 from offbandit.logs.candidates import Candidates
+from offbandit.logs.hashing import uniform
 from offbandit.logs.log import Log
 from offbandit.logs.roles import unique
 from offbandit.online.algorithm import Algorithm
@@ -93,7 +94,7 @@ def kept_rows(earlier: Log, facts: ProblemFacts, readers: list[Representation]) 
         batch = whole if whole.rewards is None else _one_action_each(whole, seed)
         told = np.minimum(batch.propensity, levels[batch.action])
         chance = _ROUNDING * told / batch.propensity * batch.row_weight / heaviest
-        kept = np.random.default_rng([seed, int(batch.row[0])]).random(len(batch)) < chance
+        kept = uniform(batch.row.view(np.uint64), seed, "warm start") < chance
         scaled = replace(batch, propensity=told, reward=facts.outcome.utility(batch.reward), sample_weight=None)
         if kept.any():
             yield from widest.slices(_recoded(scaled.take(kept), facts))
@@ -126,7 +127,7 @@ def _check(earlier: Log, facts: ProblemFacts, columns: tuple[str, ...]) -> None:
             "`warm_start` has another kind of action, or longer lists of candidates. Give a log like this one."
         )
     if not isinstance(own, Cells) and (new := [label for label in theirs.labels if own.code(label) == UNKNOWN]):
-        raise InputError(f"`warm_start` has the action {new[0]!r}, which is not among those here. Leave it out.")
+        raise InputError(f"`warm_start` has the action {new[0]!r}, which is not here. Leave it out.")
 
 
 def _levels(log: Log) -> Floats:
@@ -143,7 +144,7 @@ def _levels(log: Log) -> Floats:
 def _one_action_each(batch: Batch, seed: int) -> Batch:
     """Rows with every action's reward, as uniform play would have logged them."""
     assert batch.rewards is not None
-    action = np.random.default_rng([seed, int(batch.row[0]), 1]).integers(0, len(batch.actions), len(batch))
+    action = (uniform(batch.row.view(np.uint64), seed, "action") * len(batch.actions)).astype(np.int64)
     reward, propensity = batch.rewards[np.arange(len(batch)), action], np.full(len(batch), 1 / len(batch.actions))
     return replace(batch, action=action, reward=reward, propensity=propensity, rewards=None)
 

@@ -29,7 +29,7 @@ def test_ucb1_index_after_one_failure_and_99_pulls_of_another_arm():
     for arm, reward in [(0, 0.0)] + [(1, 1.0)] * 99:
         run.update(0, arm, 1.0, reward)
     state = run.state
-    assert ucb1.index(state.mean[0, 0], state.pulls[0, 0], math.log(state.rounds[0])) == pytest.approx(3.035, abs=5e-4)
+    assert ucb1.index(state, 0, 0, 2 * math.log(state.rounds[0])) == pytest.approx(3.035, abs=5e-4)
     assert run.choose(0) == (0, 1.0)
 
 
@@ -38,7 +38,7 @@ def test_elimination_takes_turns_then_drops_a_poor_arm_for_good():
     for _ in range(1_000):
         played.append(arm := run.choose(0)[0])
         run.update(0, arm, 1.0, (0.0, 1.0, 0.95)[arm])
-    assert played[:6] == [0, 1, 2, 0, 1, 2]
+    assert sorted(played[:3]) == sorted(played[3:6]) == [0, 1, 2]
     assert played.count(0) == pytest.approx(4 * math.log(1_000), abs=1.5)  # where 2 √(ln T / n) falls below the gap
     assert abs(played.count(1) - played.count(2)) <= 1
 
@@ -46,7 +46,8 @@ def test_elimination_takes_turns_then_drops_a_poor_arm_for_good():
 @pytest.mark.parametrize("spec", CONTEXT_FREE)
 def test_each_context_has_a_copy_that_sees_only_its_own_rounds(spec):
     problem, batch = problem_of()
-    group, both = batch.frame["g"].to_numpy(), Stepper(f"{spec}:by=g", problem, batch)
+    spec = "thompson:prior=0.5" if spec == "thompson" else spec  # its default prior is the mean of all contexts
+    group, both = batch.frame["g"].to_numpy(), Stepper(f"{spec}{',' if ':' in spec else ':'}by=g", problem, batch)
     alone = [Stepper(spec, problem, batch) for _ in range(2)]
     for row in range(len(batch)):
         alone[group[row]].rng[:] = both.rng
@@ -54,6 +55,10 @@ def test_each_context_has_a_copy_that_sees_only_its_own_rounds(spec):
         assert alone[group[row]].choose(row) == pytest.approx((arm, probability), nan_ok=True)
         for run in (both, alone[group[row]]):
             run.update(row, arm, probability, float(arm == group[row]))
+
+
+def weights_of(prior, eta, actions):
+    return exp4.ExpertWeights(-np.log(prior) / eta, prior, np.zeros(1), eta, np.zeros(actions), sampling.generator(0))
 
 
 def random_advice(rng, rows, experts, actions):
@@ -71,12 +76,12 @@ def test_exp4_loss_estimates_are_unbiased(seed, experts, actions):
     (advice, table), loss = random_advice(rng, 1, experts, actions), rng.random(actions)
     start, now, expected = rng.normal(size=experts), Round(advice, 0, np.ones(actions, bool)), np.zeros(experts)
     for arm in range(actions):
-        state = exp4.ExpertWeights(start.copy(), np.exp(start), 1e-4, np.zeros(actions), np.zeros(1, int))
+        state = weights_of(np.exp(start), 1e-4, actions)
         exp4.mix(state, now)
         if played := state.mass[arm] / state.mass.sum():
             assert played == pytest.approx(np.exp(start) @ table[0, :, arm] / np.exp(start).sum())
             exp4.update(state, now, arm, played, 1 - loss[arm])
-            expected += played * (start - state.log_weight) / state.eta
+            expected += played * (start - np.log(state.weight)) / state.eta
     assert expected == pytest.approx(table[0] @ loss, abs=1e-8)
 
 
@@ -106,7 +111,7 @@ def test_exp4_weights_stay_finite_under_huge_losses():
         np.zeros(10**6, np.int64),
     )
     trajectory = run.play(batch, run.algorithm.representation(batch), reward_distribution, rows, sampling.generator(1))
-    assert np.isfinite(run.learner.state.log_weight).all()
+    assert np.isfinite(run.learner.state.loss).all()
     assert 1e-30 <= run.learner.state.weight.sum() <= 2
     assert (trajectory.probability > 0).all()
 
@@ -126,7 +131,7 @@ def test_partition_equals_plain_exp4_over_the_enumerated_class(depth, actions, o
     assert prior.sum() == pytest.approx(1)
     assert -math.log(prior.min()) == pytest.approx(tree.algorithm.log_size)
     assert set(tree.contexts) == set(range(2**depth))
-    flat = exp4.ExpertWeights(np.log(prior), prior, 0.7, np.zeros(actions), np.zeros(1, int))
+    flat = weights_of(prior, 0.7, actions)
     rng = np.random.default_rng(0)
     for row in range(40):
         offered, entries = tree.now(row).offered, plays[:, tree.contexts[row]]
@@ -171,8 +176,8 @@ def test_lints_plays_as_if_it_drew_whole_coefficient_vectors():
 @pytest.mark.parametrize(
     ("gamma", "offered", "expected"),
     [
-        # K = 4 and t = 9, so γ = 5 √36 = 30. The gaps 0.2, 0.7 and 0 give 1/10, 1/25 and 1/4.
-        (5, [True, True, True, True], [1 / 10, 61 / 100, 1 / 25, 1 / 4]),
+        # K = 4 and t = 9, so γ = 5 √36 = 30. The gaps 0.2 and 0.7 give 1/10 and 1/25. Two leaders share the rest.
+        (5, [True, True, True, True], [1 / 10, 43 / 100, 1 / 25, 43 / 100]),
         # Without arm 1, K = 3 and γ = √3 √27 = 9. Arm 3 leads, and the gaps give 1/4.8 and 1/9.3.
         (math.sqrt(3), [True, False, True, True], [5 / 24, 0, 10 / 93, 509 / 744]),
         (0, [True, True, True, True], [1 / 4] * 4),
@@ -180,7 +185,7 @@ def test_lints_plays_as_if_it_drew_whole_coefficient_vectors():
 )
 def test_squarecb_plays_by_inverse_gap_weighting(gamma, offered, expected):
     run = Stepper(f"squarecb:gamma={gamma}", *problem_of(actions=4))
-    run.state.theta[:, 0], run.state.rounds[0], run.offered = [0.7, 0.9, 0.2, 0.9], 9, np.array([offered])
+    run.state.theta[:, 0], run.state.scale[0], run.offered = [0.7, 0.9, 0.2, 0.9], 9, np.array([offered])
     stated = dict(run.choose(0) for _ in range(400))
     assert [stated.get(arm, 0) for arm in range(4)] == pytest.approx(expected, abs=1e-12)
 

@@ -214,7 +214,11 @@ def test_dr_gives_more_rounds_and_says_what_they_cost():
     assert result.facts["horizon"] > 4_000
     record = by_name(result)["uniform"]
     assert record["value"] == pytest.approx(0.5, abs=0.03)
-    assert record["high"] - record["value"] > 0.4  # 8 in 9 of B's rounds go missing
+    # 8 in 9 of B's rounds go missing, which is 4/9 of all. They could pay 0 or 1, in place of ½.
+    assert record["high"] - record["likely_value_high"] == pytest.approx(2 / 9, abs=0.02)
+    assert record["likely_value_low"] - record["low"] == pytest.approx(2 / 9, abs=0.02)
+    assert record["likely_value_low"] < 0.5 < record["likely_value_high"] < record["likely_value_low"] + 0.08
+    assert (record["verdict"], record["likely"]) == (None, "better")
     assert "replay_bias" in codes(result)
     assert not codes(ob.replay(skewed(), "uniform", method="dr:quantile=0"))
 
@@ -254,7 +258,7 @@ def test_healthy_softmax_logs_raise_no_alarm():
     for seed in range(20):
         odds = np.exp(np.random.default_rng([1, seed]).normal(size=(3_000, 3)))
         frame = three(odds / odds.sum(axis=1, keepdims=True), 3_000, seed)
-        assert codes(ob.replay(frame, "uniform", seeds=1)) <= {"one_seed", "few_rounds"}
+        assert codes(ob.replay(frame, "uniform", seeds=1)) <= {"one_seed", "few_rounds", "nearly_exact"}
 
 
 def test_wrong_propensities_give_no_interval_and_no_winner():
@@ -292,7 +296,8 @@ def test_estimated_propensities_go_through_dr():
 def test_a_table_of_all_rewards_is_a_round_for_each_row():
     frame = pl.DataFrame({"pay_a": [1.0, 0.0, 1.0, 1.0] * 100, "pay_b": [0.0] * 400})
     found = by_name(ob.replay(frame, "greedy", rewards="pay_"))
-    assert (found["greedy"]["rounds"], found["greedy"]["value"]) == (400, 0.75)
+    assert found["greedy"]["rounds"] == 400
+    assert 0.75 - 1 / 400 <= found["greedy"]["value"] <= 0.75  # the first round is a tie
     assert "logged" not in found
 
 

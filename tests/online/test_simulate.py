@@ -42,7 +42,9 @@ def test_greedy_fails_on_the_adversarial_sequence_and_exp4_does_not():
     result = ob.simulate("adversarial", ["uniform", "greedy", "exp4", "ucb1"], rounds=40_001, seeds=5)
     found = by_name(result)
     assert result.facts["definition"] == "adversarial"
-    assert found["greedy"]["regret"] == 20_000  # it earns the first round's ½, and then nothing
+    assert found["greedy"]["regret"] == pytest.approx(
+        20_000.25, abs=0.25
+    )  # it earns ½ in the first round or not at all
     assert found["uniform"]["regret"] == pytest.approx(40_000 / 6, rel=0.03)
     assert found["greedy"]["bound"] is found["ucb1"]["bound"] is None
     assert found["exp4"]["regret"] < found["exp4"]["bound"] < 600
@@ -54,7 +56,7 @@ def test_exp4_pays_for_the_log_of_the_experts_and_exp3_for_their_number():
 
 
 def test_linucb_learns_the_linear_world():
-    found = by_name(ob.simulate("linear", ["linucb", "uniform"], rounds=4_000, seeds=3))
+    found = by_name(ob.simulate("linear", ["linucb", "uniform"], rounds=4_000, seeds=20))
     assert found["linucb"]["high"] < found["uniform"]["low"] / 8
 
 
@@ -123,7 +125,7 @@ def test_on_a_labelled_table_regret_counts_mistakes(table):
     found = by_name(ob.simulate(table, "exp4", label="kind", policies={"only": policies["small"]}, against="all"))
     assert (found["exp4"]["regret"], found["exp4"]["bound"]) == ((table["kind"] == "big").sum(), None)
     found = by_name(ob.simulate(table, ["exp4", "greedy", "ucb1"], label="kind", policies=policies))
-    assert found["greedy"]["regret"] == 1
+    assert found["greedy"]["regret"] < 3  # it may lose only while the two policies are tied
     assert found["exp4"]["regret"] < found["exp4"]["bound"]
     assert found["greedy"]["bound"] is None  # rows come without replacement
 

@@ -20,7 +20,7 @@ def test_the_state_is_the_ridge_regression_on_the_products():
         BanditProblem.of(ob.read_log(LOG.head(1000), **DESCRIBED), {}, "constant", 0),
         np.random.default_rng(0),
     )
-    algorithm = parse_algorithms(["lints:penalty=2"], problem)["lints:penalty=2"]
+    algorithm = parse_algorithms({"given": "lints:alpha=1,penalty=2"}, problem)["given"]
     phi, state = (
         algorithm.representation(problem.sample(algorithm.representation.columns)),
         algorithm.start(40, None).state,

@@ -14,7 +14,8 @@ def update(state: ExpertWeights, now: Round, arm: int, probability: float, rewar
     mix(state, now)
     left, expert = random(state.rng) * state.mass[arm], -1
     for each in range(len(state.weight)):
-        if left >= 0 and (share := state.weight[each] * advised(now.contexts, now.row, each, arm)) > 0:
+        share = state.weight[each] * advised(now.contexts, now.row, each, arm)
+        if left >= 0 and share > 0:
             left, expert = left - share, each
     if expert >= 0:
         penalise(state, expert, (1 - reward) * state.mass[arm] / probability / state.weight[expert])

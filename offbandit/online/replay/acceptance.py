@@ -19,7 +19,7 @@ import numpy as np
 from offbandit.arrays import Floats
 from offbandit.logs.log import Log
 
-_NOISE = 2.0  # standard errors that are added to each estimate of L
+_NOISE = 3.0  # standard errors that are added to each estimate of L; its terms are skewed, so 2 would be too few
 _MIN_GAIN = 1.1  # exact replay is kept unless a higher rate gives this many times its rounds
 _RATES = 200
 _Z = 1.96
