@@ -73,6 +73,11 @@ class Kind(NamedTuple):
     def path(self):
         return f"{self.design}-{self.reward}-{self.rows}-{self.gaps}.{self.suffix}"
 
+    @property
+    def earlier(self):
+        """Another log of this kind, for a warm start."""
+        return self._replace(rows=90)
+
     def write(self):
         frame = self._frame()
         pl.DataFrame({"id": ["A", "B", "C"], "size": [1.0, 3, 2], "kind": ["x", "x", "y"]}).write_csv("items.csv")
@@ -252,7 +257,7 @@ class Draw:
             *self.maybe(40, "--method", "auto", "exact", "dr", "model"),
             *self.maybe(25, "--update-every", 1, 7, 1000, "1d"),
             *self.maybe(25, "--delay", 0, 5, 1000, "90m"),
-            *self.maybe(15, "--warm-start", self.kind.path, self.kind._replace(rows=60).path),
+            *self.maybe(15, "--warm-start", self.kind.path, self.kind.earlier.path, self.kind.earlier.path),
             *self.maybe(20, "--output", "out.algorithm"),
             *self.maybe(10, "--allow-unseen"),
             *self.maybe(25, "--horizon", 1, 2, 10, 10, 100),
@@ -291,7 +296,7 @@ class Draw:
             *self.maybe(100 if not self.full else 60, "--rounds", 50, 300, 300, 1, 2, 7),
             *self.maybe(25, "--update-every", 1, 7, 1000),
             *self.maybe(25, "--delay", 0, 5, 1000),
-            *self.maybe(10, "--warm-start", self.kind.path),
+            *self.maybe(10, "--warm-start", self.kind.earlier.path),
             *self.maybe(100, "--seeds", 2, 1, 3),
             *self.maybe(30 * (world.count("--algorithm") == 1), "--log", "out.parquet"),
             *self.confidence(),
@@ -475,8 +480,9 @@ def run_calls(kind, calls, codes):
     Path("fuzzed.py").write_text(MODELS)
     for path in Path().glob("out.*"):
         path.unlink()
-    if not Path(kind.path).exists():
-        kind.write()
+    for each in (kind, kind.earlier):
+        if not Path(each.path).exists() and (each is kind or any(each.path in call for call in calls)):
+            each.write()
     for done, arguments in enumerate(calls, 1):
         code, fault = _run(arguments)
         codes[arguments[0], code] += 1

@@ -61,7 +61,7 @@ class WarmStart:
             message += " The others are left out, so that the logging policy's choices do not bias the start."
         if clipped:
             message += f" {clipped:,} of their rewards lie outside the range here, and count as its nearest end."
-        return cls(tuple(parts), (*earlier.notices, Notice("warm_start", message)))
+        return cls(tuple(parts), (*map(_about_warm_start, earlier.notices), Notice("warm_start", message)))
 
     @property
     def rounds(self) -> int:
@@ -88,13 +88,13 @@ def kept_rows(earlier: Log, facts: ProblemFacts, readers: list[Representation]) 
     """The rows that survive thinning, in order of time, with the actions and the reward's scale of `facts`."""
     columns = unique(column for each in readers for column in each.columns)
     _check(earlier, facts, columns)
-    levels, heaviest, seed = _levels(earlier), earlier.survey.heaviest_row, facts.scope.seed
+    levels, heaviest = _levels(earlier), earlier.survey.heaviest_row
     widest = max(readers, key=lambda each: each.width)
     for whole in earlier.by_time(columns).batches(columns, wide=widest.width > 1):
-        batch = whole if whole.rewards is None else _one_action_each(whole, seed)
+        batch = whole if whole.rewards is None else _one_action_each(whole)
         told = np.minimum(batch.propensity, levels[batch.action])
         chance = _ROUNDING * told / batch.propensity * batch.row_weight / heaviest
-        kept = uniform(batch.row.view(np.uint64), seed, "warm start") < chance
+        kept = _draws(batch, "warm start") < chance
         scaled = replace(batch, propensity=told, reward=facts.outcome.utility(batch.reward), sample_weight=None)
         if kept.any():
             yield from widest.slices(_recoded(scaled.take(kept), facts))
@@ -114,6 +114,10 @@ def apart_from(earlier: Log, log: Log, seed: int) -> tuple[Log, list[Notice]]:
         ) from None
     message = "The rows that are in the warm start too are left out, since an algorithm would know their rewards."
     return rest, [Notice("warm_start_rows", message)] if found else []
+
+
+def _about_warm_start(notice: Notice) -> Notice:
+    return replace(notice, message=f"In the warm start: {notice.message}")
 
 
 def _check(earlier: Log, facts: ProblemFacts, columns: tuple[str, ...]) -> None:
@@ -141,10 +145,15 @@ def _levels(log: Log) -> Floats:
     return levels
 
 
-def _one_action_each(batch: Batch, seed: int) -> Batch:
+def _draws(batch: Batch, purpose: str) -> Floats:
+    """A number in [0, 1) for each row. No seed changes it, so a live run starts from the rows that the replay did."""
+    return uniform(batch.row.view(np.uint64), 0, purpose)
+
+
+def _one_action_each(batch: Batch) -> Batch:
     """Rows with every action's reward, as uniform play would have logged them."""
     assert batch.rewards is not None
-    action = (uniform(batch.row.view(np.uint64), seed, "action") * len(batch.actions)).astype(np.int64)
+    action = (_draws(batch, "action") * len(batch.actions)).astype(np.int64)
     reward, propensity = batch.rewards[np.arange(len(batch)), action], np.full(len(batch), 1 / len(batch.actions))
     return replace(batch, action=action, reward=reward, propensity=propensity, rewards=None)
 

@@ -247,6 +247,18 @@ def test_one_tiny_propensity_costs_few_rounds():
     assert record["low"] < record["likely_value_low"] < 0.28 < record["likely_value_high"] < record["high"] < 0.32
 
 
+def test_rounds_that_the_log_never_shows_are_allowed_for():
+    """In a twentieth of the rows one action had almost no chance, which only the logging policy's table shows."""
+    rng = np.random.default_rng(0)
+    closed = rng.random(20_000) < 0.05
+    chance = np.where(closed, 1e-7, 0.5)
+    action = (rng.random(20_000) < chance).astype(int)
+    reward = rng.random(20_000) < 0.1
+    frame = pl.DataFrame({"action": action, "reward": reward, "p0": 1 - chance, "p1": chance})
+    log = ob.read_log(frame, logging="p")
+    assert nearly_exact(log, 1e-7, log.rows, None).most_lost > 0.05
+
+
 def softmax_log(rows, seed):
     rng = np.random.default_rng([6, seed])
     odds = np.exp(1.5 * rng.normal(size=(rows, 5)))

@@ -47,7 +47,7 @@ def nearly_exact(log: Log, least: float, weight: float, horizon: int | None) -> 
     odds, outcome = log.profile.propensities, log.reward
     rates = np.unique(np.append(np.geomspace(least, max(1 / _offers(log), least), _RATES), _commonest(log)))
     rates = rates[(rates >= least) & (rates <= max(odds.most.max(), least))]
-    most = np.array([_most_lost(log, rate) if rate > least else 0.0 for rate in rates])
+    most = np.array([_most_lost(log, rate, least) if rate > least else 0.0 for rate in rates])
     uniform, level = most / _offers(log), outcome.utility(outcome.mean)
     rounds = np.minimum(rates * weight * np.maximum(1 - uniform, 1e-9), horizon or math.inf)
     error, bias = outcome.deviation / outcome.span / np.sqrt(rounds), uniform * max(level, 1 - level)
@@ -81,8 +81,11 @@ def _commonest(log: Log) -> Floats:
     return odds.least[np.argsort(-odds.weight)[:_RATES]]
 
 
-def _most_lost(log: Log, rate: float) -> float:
-    """The lower of the two estimates of L, each with its noise added."""
+def _most_lost(log: Log, rate: float, least: float) -> float:
+    """The lower of the two estimates of L, each with its noise added.
+
+    The noise allows for a row with the largest possible term, since a log may just have missed such rows.
+    """
     odds = log.profile.propensities
     share, inverse = odds.weight / odds.weight.sum(), odds.inverse / odds.weight
     rows = odds.weight.sum() / log.profile.dependence
@@ -92,5 +95,5 @@ def _most_lost(log: Log, rate: float) -> float:
         return float(mean + _NOISE * (math.sqrt(share @ (terms - mean) ** 2 / rows) + largest / rows))
 
     bounded = upper(_offers(log) - np.minimum(inverse, 1 / rate), 1 / rate)
-    direct = upper(np.maximum(inverse - 1 / rate, 0), max(float(inverse.max()) - 1 / rate, 0.0))
+    direct = upper(np.maximum(inverse - 1 / rate, 0), 1 / least - 1 / rate)
     return max(min(bounded, direct), 0.0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from offbandit.engine import Threads
 from offbandit.errors import InputError
-from offbandit.findings import Findings, Notice
+from offbandit.findings import Findings, Notice, Record
 from offbandit.logs.actions import Positions
 from offbandit.logs.batch import Batch
 from offbandit.logs.description import describe
@@ -110,42 +110,33 @@ def replay(log: Log, settings: ReplaySettings) -> Findings:
         measured=not (mismatch or unsupported),
         is_net=log.costs is not None,
     )
-    records, horizon = ranking.records(), replayed.horizon
-    facts = (
-        describe(log)
-        | deployment.facts
-        | {
-            "method": ranking.method,
-            "horizon": horizon,
-            "reach": replayed.max_rounds,
-            "rows_replayed": same_rows.rows,
-            "rows_per_round": replayed.rows / horizon if replayed.rows else None,
-            "seeds": settings.seeds,
-            "confidence": settings.confidence,
-            "acceptance": replayed.acceptance,
-            "model": replayed.model,
-            "time": log.roles.time,
-            "obstacles": list(ranking.obstacles),
-            "winner": ranking.winner,
-            "recommended": ranking.recommended,
-            "output": _saved(settings, problem, ranking, summary.rows),
-        }
-    )
-    notices = [
-        *log.notices,
-        *notices,
-        *shared,
-        *deployment.warm_start.notices,
-        *skipped,
-        *shuffled,
-        *unlike,
-        *obstacles,
-    ]
-    notices += [*checks.nearly_exact(summary, replayed), *checks.remarks(log, algorithms, policies)]
-    notices += remarks_of(algorithms, horizon) if horizon else []
+    facts = describe(log) | deployment.facts | _facts(settings, ranking)
+    facts |= {"rows_replayed": same_rows.rows, "time": log.roles.time}
+    facts |= {"output": _saved(settings, problem, ranking, summary.rows)}
+    notices = [*log.notices, *notices, *shared, *deployment.warm_start.notices, *skipped, *shuffled, *unlike]
+    notices += [*obstacles, *checks.nearly_exact(summary, replayed), *checks.remarks(log, algorithms, policies)]
+    notices += remarks_of(algorithms, replayed.horizon) if replayed.horizon else []
+    records = ranking.records()
     sweeps = sweep_points(settings.algorithms, records, ("value", "low", "high"))
     details = {"curves": ranking.curves(), "sweeps": sweeps}
-    return Findings("replay", summary.rows, records, list(dict.fromkeys(notices)), facts, details)
+    return Findings("replay", summary.rows, records, notices, facts, details)
+
+
+def _facts(settings: ReplaySettings, ranking: AlgorithmRanking) -> Record:
+    replayed = ranking.replayed
+    return {
+        "method": ranking.method,
+        "horizon": replayed.horizon,
+        "reach": replayed.max_rounds,
+        "rows_per_round": replayed.rows / replayed.horizon if replayed.rows else None,
+        "seeds": settings.seeds,
+        "confidence": settings.confidence,
+        "acceptance": replayed.acceptance,
+        "model": replayed.model,
+        "obstacles": list(ranking.obstacles),
+        "winner": ranking.winner,
+        "recommended": ranking.recommended,
+    }
 
 
 def _deployment(
