@@ -21,7 +21,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar, Union, get_args, 
 
 import numpy as np
 import polars as pl
-from polars.exceptions import PolarsError
+from polars.exceptions import PanicException, PolarsError
 
 from offbandit.arrays import Bools, Floats, Hashes, Ints
 from offbandit.errors import InputError, first_line
@@ -116,6 +116,7 @@ _MIGRATIONS: dict[int, dict[str, dict[str, Any]]] = {
     1: {"trained": {"training_inputs": [], "gains": None}, "footprint": {"sketch": None}, "mark": {"actions": None}},
 }
 _ARRAYS: dict[Any, str] = {Floats: "<f8", Ints: "<i8", Hashes: "<u8", Bools: "|b1"}
+_DAMAGE = ValueError, TypeError, LookupError, ArithmeticError, RecursionError, zlib.error, PolarsError, PanicException
 
 
 class FileKind(NamedTuple):
@@ -190,7 +191,7 @@ class FileFormat(Generic[Root]):
             yield
         except InputError:
             raise
-        except (ValueError, TypeError, LookupError, OverflowError, RecursionError, zlib.error, PolarsError) as error:
+        except _DAMAGE as error:
             cause = first_line(error)[:200]
             raise InputError(f"{path} is damaged ({cause}). Copy it again, or {self.kind.command} it again.") from None
 
@@ -266,7 +267,7 @@ class _Reader:
         if value["type"] == "array":
             return self._array(value, [_ARRAYS[option] for option in options if option in _ARRAYS][0])  # noqa: RUF015
         if value["type"] == "frame" and pl.DataFrame in options:
-            return pl.read_parquet(io.BytesIO(base64.b64decode(value["data"], validate=True)))
+            return self._frame(base64.b64decode(value["data"], validate=True))
         kind, value = self.types[value["type"]], self.defaults.get(value["type"], {}) | value
         ensure(any(option in kind.__mro__ for option in options), f"a {value['type']} is out of place")
         parts = {
@@ -276,6 +277,15 @@ class _Reader:
         whole = kind(**parts)
         self.format.validators.get(kind, _validate)(whole)
         return whole
+
+    def _frame(self, parquet: bytes) -> pl.DataFrame:
+        try:
+            table = pl.scan_parquet(io.BytesIO(parquet))
+            self.bytes += table.select(pl.len()).collect().item() * len(table.collect_schema())  # a byte for each value
+            ensure(self.bytes <= MAX_BYTES, f"its tables are over {MAX_BYTES >> 20:,} MB")
+            return table.collect()
+        except OSError as error:
+            raise ValueError(first_line(error)) from None
 
     def _array(self, value: dict[str, Any], dtype: str) -> Any:
         shape = self.decode(value["shape"], tuple[int, ...], 0)
@@ -293,7 +303,8 @@ def _stored(type_name: str, field: str) -> str:
 
 @cache
 def _hints(kind: Any) -> dict[str, Any]:
-    return get_type_hints(kind)
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in fields(kind)}
 
 
 def _is_scalar_of(value: Any, options: tuple[Any, ...]) -> bool:

@@ -121,8 +121,8 @@ class UserAlgorithm(Algorithm):
             raise InputError(f"Algorithm {name} cannot be called. Give a name, or a class rather than an instance.")
         self.make, self.name, self.actions = make, name, problem.facts.actions
         kind = getattr(make, "func", make)
-        may_want_time = not hasattr(kind, "update") or "time" in _wanted(kind.update)
-        time = problem.log.roles.time if may_want_time else None
+        may_want_time = not callable(getattr(kind, "update", None)) or "time" in _wanted(kind.update)
+        time = problem.source.roles.time if may_want_time and problem.source else None
         self.representation = ContextDicts(problem.facts.scope.features, time)
 
     @classmethod
@@ -151,7 +151,10 @@ class UserAlgorithm(Algorithm):
 
 
 def _wanted(update: Callable[..., Any]) -> tuple[str, ...]:
-    return tuple(name for name in _ON_REQUEST if name in inspect.signature(update).parameters)
+    try:
+        return tuple(name for name in _ON_REQUEST if name in inspect.signature(update).parameters)
+    except ValueError:  # a compiled method may have no signature
+        return ()
 
 
 def _typed(value: str) -> Any:
