@@ -76,7 +76,7 @@ def algorithm(
         raise InputError(f"`seed` is {seed!r}. It must be a whole number of at least 0.")
     data, seed = warm_start if log is None else log, int(seed)
     if data is not None and contexts is not None:
-        raise InputError("The log already has contexts. Leave out `contexts`.")
+        raise InputError("The log already has contexts. Leave out contexts=.")
     described = _without_log(contexts, dict(roles)) if data is None else as_log(data, **roles)
     if described.roles.click_model:
         raise InputError("These algorithms choose one action, and not a page. Use learn.")
@@ -85,7 +85,7 @@ def algorithm(
         found = parse_algorithms(spec, problem)
     except InputError as error:
         if data is None and contexts is None and "`features`" in str(error):
-            raise InputError(f"{name_of(spec)} needs the context. Give a `log`, or some typical `contexts`.") from None
+            raise InputError(f"{name_of(spec)} needs the context. Give a log, or typical ones as contexts=.") from None
         raise
     if len(found) != 1:
         raise InputError(f"That stands for {len(found)} algorithms. Give one, or compare them with replay.")
@@ -138,7 +138,7 @@ def _without_log(contexts: LogLike | None, options: dict[str, Any]) -> Log:
         source = source_of(contexts, dialect)
         parts = [part for part, _ in source.load(source.columns, ColumnUses([])).frames(source.columns)]
         if not sum(map(len, parts)):
-            raise InputError("`contexts` has no rows. Give some typical ones.")
+            raise InputError("The table of contexts has no rows. Give some typical ones.")
         frame, roles = pl.concat(parts), {"features": list(source.columns)} | roles
     reward_range = roles.pop("reward_range", None) or (0.0, 1.0)
     low = _ends(reward_range, "reward_range")[0]

@@ -99,7 +99,7 @@ class BanditProblem:
     def log(self) -> Log:
         if self.source is None:
             raise InputError(
-                "The file does not hold what this algorithm needs. Give the `spec` that it was saved with."
+                "The file does not hold what this algorithm needs. Give the spec that it was saved with."
             )
         return self.source
 

@@ -49,11 +49,12 @@ def gamma(shape: float, rng: Hashes) -> float:
     """A draw from Gamma(shape, 1), by Marsaglia and Tsang's method. Below 1, it is Gamma(shape + 1) · U^(1/shape)."""
     factor = 1.0 if shape >= 1 else (1 - random(rng)) ** (1 / shape)
     d = shape - 1 / 3 + (shape < 1)
-    while True:
+    while 0 < shape < math.inf:  # any other shape would never be accepted
         z, u = normal(rng), 1 - random(rng)
         v = (1 + z / math.sqrt(9 * d)) ** 3
         if v > 0 and (u < 1 - 0.0331 * z**4 or math.log(u) < z * z / 2 + d * (1 - v + math.log(v))):
             return float(d * v * factor)
+    return 0.0
 
 
 @step

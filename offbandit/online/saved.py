@@ -82,13 +82,13 @@ class SavedAlgorithm:
             was = f"spec={self.spec!r}" if self.spec else "your model as spec="
             raise InputError(f"This algorithm uses your own code, and opening a file never runs code. Pass {was}.")
         if not is_own and spec not in (None, self.spec):
-            raise InputError(f"The file holds {self.spec}, and cannot be resumed as anything else. Leave out `spec`.")
+            raise InputError(f"The file holds {self.spec}, and cannot be resumed as anything else. Give no spec.")
         catalogue = self.facts.catalogue
         facts = replace(self.facts, catalogue=replace(catalogue, items=catalogue.items and _rekeyed(catalogue.items)))
         problem = BanditProblem(facts, self.policies, None, dict(self.measurements))
         algorithm = parse_algorithm(self.spec if spec is None else spec, problem)
         if isinstance(algorithm, UserAlgorithm):
-            raise InputError("A file cannot hold your own class. Give the `spec` that it was saved with.")
+            raise InputError("A file cannot hold your own class. Give the spec that it was saved with.")
         if isinstance(tree := algorithm.representation, PartitionTree):
             is_whole = tree.feature.shape == tree.threshold.shape == (tree.count,)
             ensure(is_whole and within(tree.feature, len(tree.encoder.features)), "its partition is malformed")

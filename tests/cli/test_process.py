@@ -151,7 +151,8 @@ def test_loops_compile_with_no_folder_for_their_cache(tmp_path):
     script += "offbandit.__main__ as m; m.main()"
     arguments = [sys.executable, "-c", script, "simulate", "contexts", "--algorithm", "uniform", "--rounds", "10"]
     done = subprocess.run(arguments, capture_output=True, text=True, env=os.environ | nowhere)
-    assert (done.returncode, done.stderr) == (0, "")
+    said = [line for line in done.stderr.splitlines() if not line.startswith("Simulating")]  # a slow run shows progress
+    assert (done.returncode, said) == (0, [])
 
 
 @posix_only

@@ -45,7 +45,7 @@ class EventTotals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Timing:
+class EventTiming:
     """When decisions were made, and which have had their whole window. All is in ticks of the clock."""
 
     clock: Clock
@@ -65,7 +65,7 @@ class Timing:
 class Matches:
     """The outcome of a join."""
 
-    timing: Timing | None  # None for a join by key alone
+    timing: EventTiming | None  # None for a join by key alone
     totals: list[EventTotals] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     windows: dict[str, float] = field(default_factory=dict)  # round lengths
@@ -142,7 +142,7 @@ class Matcher:
         totals = (_TOTALS[each.function](pl.col(f"v{place}")) for place, (each, _) in enumerate(self.aggregates))
         return matched.group_by("row", maintain_order=True).agg(*totals).fill_null(0)
 
-    def _timing(self) -> Timing | None:
+    def _timing(self) -> EventTiming | None:
         ours, theirs = self.settings.decision_time, self.settings.event_time
         if not (ours and theirs):
             return None
@@ -152,9 +152,9 @@ class Matcher:
         (first, last), (_, last_event) = (_extent(table, name, clock) for table, name in pairs)
         given, zone = self.settings.until, getattr(samples[0].dtype, "time_zone", None)
         until = max(last, last_event) if given is None else clock.instant(given, zone)
-        return Timing(clock, clock.length(self.settings.window), until, first, last, last_event)
+        return EventTiming(clock, clock.length(self.settings.window), until, first, last, last_event)
 
-    def _decision_frames(self, timing: Timing | None, counts: Counter[str]) -> Iterator[pl.DataFrame]:
+    def _decision_frames(self, timing: EventTiming | None, counts: Counter[str]) -> Iterator[pl.DataFrame]:
         keys, time = self.settings.decision_key, self.settings.decision_time
         for frame, row in self.decisions.frames(list(dict.fromkeys([*keys, time or keys[0]]))):
             ticks = timing.clock.ticks(frame[time]) if timing and time else pl.zeros(len(row), pl.Int64, eager=True)
@@ -162,7 +162,7 @@ class Matcher:
             progress.get()("Joining events", int(row[-1]) + 1, self.decisions.rows)
             yield pl.DataFrame(self._keyed(frame, keys) | {"time": ticks, "row": row})
 
-    def _event_frames(self, timing: Timing | None, counts: Counter[str]) -> Iterator[pl.DataFrame]:
+    def _event_frames(self, timing: EventTiming | None, counts: Counter[str]) -> Iterator[pl.DataFrame]:
         settings, schema = self.settings, self.events.schema
         frames = self.events.frames(list(schema)) if self.events.rows else [(pl.DataFrame(schema=schema), np.arange(0))]
         for frame, row in frames:

@@ -9,7 +9,7 @@ import polars as pl
 
 from offbandit.errors import InputError, counted, listing
 from offbandit.findings import Notice, Record
-from offbandit.logs.events.matching import EventTotals, Matcher, Matches, Timing, refuse_ambiguous
+from offbandit.logs.events.matching import EventTotals, Matcher, Matches, EventTiming, refuse_ambiguous
 from offbandit.logs.events.settings import Aggregate, EventSettings
 from offbandit.logs.roles import unique
 from offbandit.logs.rules import Rule, naming_strays
@@ -154,7 +154,7 @@ class JoinedSource(DerivedSource):
                 "arrive count as 0. To allow for them, give `time`, `event_time` and `window`.",
             )
 
-    def _about_time(self, found: Matches, timing: Timing) -> Iterator[Notice]:
+    def _about_time(self, found: Matches, timing: EventTiming) -> Iterator[Notice]:
         if not math.isfinite(timing.window):
             example = f", such as `window={suggested!r}`" if (suggested := self.delays()[1]) else ""
             message = "Recent decisions have had less time to earn, which favours an action that pays sooner."
@@ -176,7 +176,7 @@ class JoinedColumns:
     names: tuple[str, ...]
     totals: tuple[EventTotals, ...]
     time: str | None
-    timing: Timing | None
+    timing: EventTiming | None
 
     def of(self, frame: pl.DataFrame, start: int) -> dict[str, pl.Series]:
         """For a frame whose first row is this one of the log."""
