@@ -30,7 +30,7 @@ class LinTS(LinearBandit):
     """Draw each arm's coefficients from N(θ_a, α² A_a⁻¹), and play the arm that they favour.
 
     Settings:
-        alpha: α, the scale of the posterior. By default it follows the rewards' scale; see ridge.py.
+        alpha: α, the scale of the posterior. By default 0.3 σ, for rewards with deviation σ; see ridge.py.
         penalty: λ, the ridge penalty.
         shared: whether one model over the actions' features serves all arms. By default, if they have any.
 
@@ -50,7 +50,7 @@ class LinTS(LinearBandit):
     """
 
     settings: ClassVar[dict[str, Setting]] = {"alpha": real(None, 0, 1e6)} | LinearBandit.settings
-    default = 0.2
+    default = 0.3
     steps = choose, regress
     shared_steps = choose_shared, update_with_root
 

@@ -27,7 +27,7 @@ class LinUCB(LinearBandit):
     """Play the arm with the highest upper confidence bound, under a separate linear model for each arm.
 
     Settings:
-        alpha: α, the width of the confidence bound. By default it follows the rewards' scale; see ridge.py.
+        alpha: α, the width of the confidence bound. By default 0.5 σ, for rewards with deviation σ; see ridge.py.
         penalty: λ, the ridge penalty.
         shared: whether one model over the actions' features serves all arms. By default, if they have any.
 

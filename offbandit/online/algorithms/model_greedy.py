@@ -20,7 +20,20 @@ from offbandit.specs import Setting, real, text
 
 GROWTH = 1.25
 _FIRST_FIT = 10  # rounds for each action
-_EXPLORATION = 1.0
+_EXPLORATION = 0.25  # tuned with benchmarks/online_tables.py
+
+
+def fading_epsilon(rewards: Floats, rounds: float, actions: int) -> float:
+    """The default ε. Rare rewards teach little in each round, so it fades with the clicks and not with the rounds.
+
+    (Σ r)² / Σ r² counts the clicks, and does as much for other rewards whatever their unit. `rewards` are the latest of
+    so many `rounds`.
+
+    >>> fading_epsilon(np.array([0.0, 0.0, 0.0, 1.0]), rounds=400, actions=4)
+    0.05
+    """
+    clicks = rounds * float(rewards.mean() ** 2 / (rewards**2).mean()) if rewards.any() else 0.0
+    return min(_EXPLORATION * math.sqrt(actions / clicks), 1.0) if clicks else 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +59,8 @@ class ModelGreedy(Algorithm):
 
     Settings:
         model: linear, forest, boosting, or `python:MODULE:OBJECT` for any scikit-learn model.
-        epsilon: ε. By default it is √(K / t) at a fit on t rounds, so exploration fades as the model improves.
+        epsilon: ε. By default it is ¼ √(K / n) at a fit after n clicks, so exploration fades as the model improves.
+            For other rewards, n = (Σ r)² / Σ r².
         growth: the model is fitted again whenever the rounds have grown by this factor.
 
     Choice:
@@ -88,6 +102,6 @@ class ModelGreedy(Algorithm):
         columns = self.representation.columns
         read, fit = recipe_for(self.model, self.encoder, columns, self.seed)
         regression = fit(Examples(read(batch), batch.action, batch.reward, batch.sample_weight, self.actions))
-        fading = min(_EXPLORATION * math.sqrt(self.actions / min(learned, self.forgetting.span)), 1.0)
+        fading = fading_epsilon(batch.reward, min(learned, self.forgetting.span), self.actions)
         model = RewardModel("model", columns, read, (regression,), self.seed)
         return ExploringLeader(model, fading if self.epsilon is None else self.epsilon)

@@ -172,7 +172,7 @@ class LinearBandit(Algorithm):
     shared_steps: tuple[Callable[..., tuple[int, float]], Callable[..., None]]
 
     refresh = staticmethod(refresh)
-    default: ClassVar[float]  # of its own setting, in units of σ
+    default: ClassVar[float]  # of its own setting, were σ 1; tuned with benchmarks/online_tables.py
 
     def __init__(
         self, problem: BanditProblem, name: str, penalty: float, given: float | None, shared: str | None

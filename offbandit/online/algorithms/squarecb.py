@@ -55,7 +55,7 @@ class SquareCB(LinearBandit):
 
     Settings:
         gamma: sets γ = gamma · √(K t) after t rounds, so that play grows greedier as the estimates improve. By
-            default it follows the rewards' scale; see ridge.py.
+            default 5 / σ, for rewards with deviation σ; see ridge.py.
         penalty: λ, the ridge penalty.
         shared: whether one model over the actions' features serves all arms. By default, if they have any.
 
@@ -75,7 +75,7 @@ class SquareCB(LinearBandit):
     """
 
     settings: ClassVar[dict[str, Setting]] = {"gamma": real(None, 0, 1e9)} | LinearBandit.settings
-    default = 20.0
+    default = 5.0
     steps = choose, regress
     shared_steps = choose_shared, update
 
