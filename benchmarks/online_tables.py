@@ -39,12 +39,13 @@ GROUPS = {
     "tuning": ("ecoli", "vehicle", "pendigits", "wine", "friedman"),
     "held out": ("glass", "satimage", "digits", "breast_cancer", "clusters"),
 }
-SWEEPS = {
-    "linucb": ("linucb:alpha", (0.03, 0.06, 0.125, 0.25, 0.5, 1)),
-    "lints": ("lints:alpha", (0.01, 0.03, 0.06, 0.125, 0.25, 0.5)),
-    "squarecb": ("squarecb:gamma", (3, 10, 30, 100, 300, 1000)),
-    "epsilon-greedy:model=linear": ("epsilon-greedy:model=linear,epsilon", (0, 0.02, 0.05, 0.15)),
-}
+SWEEPS = (  # an algorithm at its defaults, one of its settings, and values for that
+    ("linucb", "alpha", (0.03, 0.06, 0.125, 0.25, 0.5, 1)),
+    ("lints", "alpha", (0.01, 0.03, 0.06, 0.125, 0.25, 0.5)),
+    ("squarecb", "gamma", (3, 10, 30, 100, 300, 1000)),
+    ("epsilon-greedy:model=linear", "epsilon", (0, 0.02, 0.05, 0.15)),
+    ("linucb", "penalty", (30, 300, 3000)),
+)
 EXPLORERS = {
     "epsilon": ("--epsilon 0.02", "--epsilon 0.1"),
     "bag": ("--bag 4 --greedify", "--bag 8 --greedify"),
@@ -100,8 +101,9 @@ def compare(names, kind, seeds):
     """A row for each of our algorithms, and for each of VW's explorers."""
     uniform = np.mean([world(name, kind)[1].mean() for name in names])
     yield {"algorithm": "uniform", "default": f"{uniform:.4g}"}
-    for spec, (setting, values) in SWEEPS.items():
-        sweep, repeats = [f"{setting}={value:g}" for value in values], -(-seeds // 3) if "model" in spec else seeds
+    for spec, setting, values in SWEEPS:
+        sweep = [f"{spec}{',' if ':' in spec else ':'}{setting}={value:g}" for value in values]
+        repeats = -(-seeds // 3) if "model" in spec else seeds
         mean = averaged(runs := [our_rewards(name, kind, [spec, *sweep], repeats) for name in names])
         best, each = max(sweep, key=mean.get), np.mean([max(map(run.get, sweep)) for run in runs])
         yield {
