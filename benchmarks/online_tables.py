@@ -4,7 +4,8 @@ Each round draws a row at random. With common rewards only its label pays, and a
 1 with a chance of 3%, and any other action with 0.5%. A run scores the mean chance of the actions that it played.
 
 A best setting is the one with the highest mean over a group of tables, chosen afterwards, for each kind of reward. Our
-defaults were tuned on the first group and not on the second. VW's learning rate is swept along with its exploration.
+default exploration was tuned on the first group alone, and the penalty for rare rewards on both. VW's learning rate is
+swept along with its exploration.
 
 Run: python benchmarks/online_tables.py [SEEDS]
 Refitting a model is slow, so epsilon-greedy gets a third of the seeds.

@@ -98,9 +98,7 @@ class BanditProblem:
     @property
     def log(self) -> Log:
         if self.source is None:
-            raise InputError(
-                "The file does not hold what this algorithm needs. Give the spec that it was saved with."
-            )
+            raise InputError("The file does not hold what this algorithm needs. Give the spec that it was saved with.")
         return self.source
 
     @property

@@ -135,7 +135,7 @@ def _check(earlier: Log, facts: ProblemFacts, columns: tuple[str, ...]) -> None:
 
 
 def _levels(log: Log) -> Floats:
-    """(K,): c_a. At a level c, the share of contexts that are short is Σ (1/p − 1/c)₊ / Σ 1/p over the action's rows."""
+    """(K,): c_a. At a level c, the share of contexts short is Σ (1/p − 1/c)₊ / Σ 1/p over the action's rows."""
     levels, odds = np.ones(len(log.actions)), log.profile.propensities
     if log.design.has_logging_policy:
         for rows in np.split(np.arange(len(odds.key)), np.flatnonzero(np.diff(odds.action)) + 1):

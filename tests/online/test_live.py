@@ -245,10 +245,10 @@ def test_threads_lose_no_update(tmp_path):
         ("ucb1", {"actions": ["A", None]}, "a list of labels"),
         ("ucb1", {"actions": ACTIONS, "cost": "loss"}, "names a column"),
         ("ucb1", {"action_range": 3}, "Give two numbers"),
-        ("ucb1", KNOWN | {"contexts": LOG}, "Leave out `contexts`"),
+        ("ucb1", KNOWN | {"contexts": LOG}, "Leave out contexts="),
         ("ucb1", KNOWN | {"seed": -1}, "`seed`"),
         ("ucb1", KNOWN | {"horizon": 0}, "`horizon`"),
-        ("linucb", {"actions": ACTIONS}, "typical `contexts`"),
+        ("linucb", {"actions": ACTIONS}, "typical ones as contexts="),
         ("linucb:alpha=1+2", KNOWN, "stands for 2"),
         ("greedy", KNOWN, "cannot run live"),
     ],
@@ -345,7 +345,7 @@ def test_damage_and_later_versions_are_named(tmp_path):
         path.write_text(content)
         with pytest.raises(ob.InputError, match=words):
             ob.load_algorithm(path)
-    with pytest.raises(ob.InputError, match="Leave out `spec`"):
+    with pytest.raises(ob.InputError, match="Give no spec"):
         ob.load_algorithm(SAMPLES / "exp3.algorithm", "exp3")
 
 

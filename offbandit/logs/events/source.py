@@ -9,7 +9,7 @@ import polars as pl
 
 from offbandit.errors import InputError, counted, listing
 from offbandit.findings import Notice, Record
-from offbandit.logs.events.matching import EventTotals, Matcher, Matches, EventTiming, refuse_ambiguous
+from offbandit.logs.events.matching import EventTiming, EventTotals, Matcher, Matches, refuse_ambiguous
 from offbandit.logs.events.settings import Aggregate, EventSettings
 from offbandit.logs.roles import unique
 from offbandit.logs.rules import Rule, naming_strays

@@ -31,7 +31,7 @@ class LinTS(LinearBandit):
 
     Settings:
         alpha: α, the scale of the posterior. By default 0.3 σ, for rewards with deviation σ; see ridge.py.
-        penalty: λ, the ridge penalty.
+        penalty: λ, the ridge penalty. It is 1, or at the defaults more if rewards are rare; see ridge.py.
         shared: whether one model over the actions' features serves all arms. By default, if they have any.
 
     Choice:
@@ -54,7 +54,7 @@ class LinTS(LinearBandit):
     steps = choose, regress
     shared_steps = choose_shared, update_with_root
 
-    def __init__(self, problem: BanditProblem, alpha: float | None, penalty: float, shared: str | None) -> None:
+    def __init__(self, problem: BanditProblem, alpha: float | None, penalty: float | None, shared: str | None) -> None:
         super().__init__(problem, "lints", penalty, alpha, shared)
         if self.reads_pairs:
             self.refresh = refresh_with_root

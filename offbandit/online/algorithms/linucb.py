@@ -28,7 +28,7 @@ class LinUCB(LinearBandit):
 
     Settings:
         alpha: α, the width of the confidence bound. By default 0.5 σ, for rewards with deviation σ; see ridge.py.
-        penalty: λ, the ridge penalty.
+        penalty: λ, the ridge penalty. It is 1, or at the defaults more if rewards are rare; see ridge.py.
         shared: whether one model over the actions' features serves all arms. By default, if they have any.
 
     Choice:
@@ -50,5 +50,5 @@ class LinUCB(LinearBandit):
     steps = choose, regress
     shared_steps = choose_shared, update
 
-    def __init__(self, problem: BanditProblem, alpha: float | None, penalty: float, shared: str | None) -> None:
+    def __init__(self, problem: BanditProblem, alpha: float | None, penalty: float | None, shared: str | None) -> None:
         super().__init__(problem, "linucb", penalty, alpha, shared)

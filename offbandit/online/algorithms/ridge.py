@@ -16,6 +16,7 @@ import numpy as np
 
 from offbandit.arrays import Floats, Hashes
 from offbandit.errors import InputError
+from offbandit.logs.survey import Outcome
 from offbandit.online.algorithm import Algorithm, OnlineLearner, Round
 from offbandit.online.compiled import step
 from offbandit.online.feedback import summed
@@ -25,6 +26,7 @@ from offbandit.online.scale import SHAPE, deviation, observe, overall_mean
 from offbandit.specs import Setting, one_of, real
 
 _TIE = 1e-12  # two equal sums may be rounded apart
+_RARE = 50.0  # σ² / m² for clicks at 2%
 MAX_COEFFICIENTS = 1 << 24  # actions times the square of the features
 
 
@@ -38,7 +40,8 @@ class RidgeState(NamedTuple):
     scale: Floats  # see scale.py. Its first entry counts the rounds
     gram: Floats  # (arms, d, d): Σ x xᵀ, if the algorithm forgets; otherwise empty
     moment: Floats  # (arms, d): likewise Σ r x
-    penalty: float
+    penalty: float  # λ, on the constant
+    slope_penalty: float  # on each other feature
     parameter: float  # one number for the algorithm's own use, such as α
     adapts: bool  # that number is in units of σ
     estimate: Floats  # (arms,), scratch
@@ -151,12 +154,26 @@ def refresh(state: RidgeState) -> None:
         inverse, squares = state.inverse[arm], 0.0
         for i in range(len(inverse)):
             for j in range(len(inverse)):
-                inverse[i, j] = state.gram[arm, i, j] + state.penalty * (i == j)
+                inverse[i, j] = state.gram[arm, i, j] + (state.slope_penalty if i else state.penalty) * (i == j)
         invert(inverse)
         for i in range(len(inverse)):
             state.theta[arm, i] = dot(inverse[i], state.moment[arm]) + prior * inverse[i, 0]
             squares += dot(inverse[i], inverse[i])
         state.spectral_bound[arm] = math.sqrt(math.sqrt(squares))
+
+
+def default_penalties(outcome: Outcome, features: int) -> tuple[float, float]:
+    """On the constant, and on each of d other features. With rare rewards, a penalty of 1 would fit only noise.
+
+    A coefficient of variance τ² has the Bayes penalty σ² / τ². Rare rewards differ by about their own mean m: τ² is
+    taken as m² / 3 for the constant, and m² / 0.3 d for a feature. Common rewards are often learned faster
+    with no such penalty, so it is phased in as they grow rare.
+    The numbers are tuned with benchmarks/online_tables.py.
+    """
+    level = outcome.utility(outcome.mean)
+    rarity = (outcome.deviation / outcome.span / max(min(level, 1 - level), 1e-6)) ** 2
+    phased = rarity**3 / (rarity**2 + _RARE**2)
+    return 1 + 3 * phased, 1 + 0.3 * features * phased
 
 
 class LinearBandit(Algorithm):
@@ -166,7 +183,7 @@ class LinearBandit(Algorithm):
     """
 
     settings: ClassVar[dict[str, Setting]] = {
-        "penalty": real(1.0, 1e-6, 1e12),
+        "penalty": real(None, 1e-6, 1e12),
         "shared": one_of(None, "true", "false"),
     }
     shared_steps: tuple[Callable[..., tuple[int, float]], Callable[..., None]]
@@ -175,9 +192,9 @@ class LinearBandit(Algorithm):
     default: ClassVar[float]  # of its own setting, were σ 1; tuned with benchmarks/online_tables.py
 
     def __init__(
-        self, problem: BanditProblem, name: str, penalty: float, given: float | None, shared: str | None
+        self, problem: BanditProblem, name: str, penalty: float | None, given: float | None, shared: str | None
     ) -> None:
-        self.arms, self.penalty, self.adapts = problem.actions, penalty, given is None
+        self.arms, self.adapts = problem.actions, given is None
         self.parameter = self.default if given is None else given
         self.reads_pairs = problem.facts.models_pairs if shared is None else shared == "true"
         if self.reads_pairs:
@@ -186,6 +203,8 @@ class LinearBandit(Algorithm):
         else:
             self.representation = problem.features(name)
             self.models, self.features = self.arms, self.representation.width
+        usual = default_penalties(problem.facts.outcome, self.features - 1) if self.adapts else (1.0, 1.0)
+        self.penalty, self.slope_penalty = usual if penalty is None else (penalty, penalty)
         if self.state_size > MAX_COEFFICIENTS:
             counted = "products of features" if self.reads_pairs else f"features, with {self.arms:,} actions"
             raise InputError(
@@ -199,12 +218,16 @@ class LinearBandit(Algorithm):
 
     def start(self, horizon: int, rng: Hashes) -> OnlineLearner:
         arms, models, d = self.arms, self.models, self.features
-        inverse, theta = np.tile(np.eye(d) / self.penalty, (models, 1, 1)), np.zeros((models, d))
+        penalties = np.append(self.penalty, np.full(d - 1, self.slope_penalty))
+        inverse, theta = np.tile(np.diag(1 / penalties), (models, 1, 1)), np.zeros((models, d))
         if self.reads_pairs:
             inverse[1] = np.sqrt(inverse[1])
-        spectral_bound, multiplier = np.full(models, self.penalty**-0.5), np.full(models, self.parameter)
+        spectral_bound, multiplier = np.full(models, penalties.min() ** -0.5), np.full(models, self.parameter)
         kept = (1 if self.reads_pairs else models) * bool(self.forgetting)
         sums, (scale, gram, moment) = summed(SHAPE, (kept, d, d), (kept, d))
-        settings, scratch = (self.penalty, self.parameter, self.adapts), (np.zeros(arms), np.zeros(d))
+        settings, scratch = (
+            (self.penalty, self.slope_penalty, self.parameter, self.adapts),
+            (np.zeros(arms), np.zeros(d)),
+        )
         state = RidgeState(inverse, theta, spectral_bound, multiplier, scale, gram, moment, *settings, *scratch)
         return OnlineLearner(state, sums)

@@ -56,7 +56,7 @@ class SquareCB(LinearBandit):
     Settings:
         gamma: sets γ = gamma · √(K t) after t rounds, so that play grows greedier as the estimates improve. By
             default 5 / σ, for rewards with deviation σ; see ridge.py.
-        penalty: λ, the ridge penalty.
+        penalty: λ, the ridge penalty. It is 1, or at the defaults more if rewards are rare; see ridge.py.
         shared: whether one model over the actions' features serves all arms. By default, if they have any.
 
     Choice:
@@ -79,5 +79,5 @@ class SquareCB(LinearBandit):
     steps = choose, regress
     shared_steps = choose_shared, update
 
-    def __init__(self, problem: BanditProblem, gamma: float | None, penalty: float, shared: str | None) -> None:
+    def __init__(self, problem: BanditProblem, gamma: float | None, penalty: float | None, shared: str | None) -> None:
         super().__init__(problem, "squarecb", penalty, gamma, shared)

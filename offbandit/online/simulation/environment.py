@@ -1,13 +1,15 @@
 """An environment is a table of contexts with every action's mean reward, and an order in which its rows come up."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from offbandit.arrays import Floats, Ints
 from offbandit.logs.batch import Batch
 from offbandit.logs.log import Log
+from offbandit.logs.survey import Outcome
 from offbandit.online.rewards import BERNOULLI, RewardDistribution
 from offbandit.online.runs import CHUNK_ROUNDS
 from offbandit.policies.base import Policy
@@ -35,6 +37,11 @@ class RoundProcess:
     def rewards(self, means: Floats, horizon: int, rng: np.random.Generator) -> RewardDistribution:
         """The distribution of rewards for one run, given the table's (rows, actions) means."""
         return RewardDistribution(means, BERNOULLI)
+
+    def outcome(self, of_means: Outcome) -> Outcome:
+        """What a log of the drawn rewards would show, given what the table of means does."""
+        level = of_means.utility(of_means.mean)
+        return replace(of_means, deviation=of_means.span * math.sqrt(level * (1 - level)))
 
     def with_offers(self, batch: Batch) -> Batch:
         """The whole table, with the actions that each row offers."""

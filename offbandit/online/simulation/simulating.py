@@ -1,7 +1,7 @@
 """How much would each algorithm lose to the best policy, and does that stay under its bound?"""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,7 @@ def simulate(environment: Environment, settings: SimulationSettings, engine: Eng
         notices += shared
     policy_class = "finite" if given else environment.policy_class
     problem = BanditProblem.of(log, given or environment.experts, policy_class, settings.seed, environment.lipschitz)
+    problem.facts = replace(problem.facts, outcome=environment.process.outcome(log.reward))
     defaults = ("uniform",) if settings.log else unique([*environment.algorithms, "exp4" if given else None])
     algorithms = parse_algorithms(settings.algorithms or defaults, problem)
     against = settings.against or ("finite" if given and not log.roles.action_range else environment.against)

@@ -16,6 +16,7 @@ from offbandit.logs.reading import open_log, source_of
 from offbandit.logs.roles import NO_COLUMN
 from offbandit.logs.sources.base import ColumnUses, Source
 from offbandit.logs.sources.dialect import Dialect
+from offbandit.logs.survey import Outcome
 from offbandit.online.rewards import NO_NOISE, RewardDistribution
 from offbandit.online.runs import CHUNK_ROUNDS
 from offbandit.online.simulation.environment import ALL, Environment, RoundProcess
@@ -39,6 +40,9 @@ class ShuffledRounds(RoundProcess):
 
     def rewards(self, means: Floats, horizon: int, rng: np.random.Generator) -> RewardDistribution:
         return RewardDistribution(means, NO_NOISE)
+
+    def outcome(self, of_means: Outcome) -> Outcome:
+        return of_means
 
 
 def from_table(data: Any, label: str | None, options: dict[str, Any]) -> tuple[Environment, Source]:
