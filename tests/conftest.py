@@ -11,6 +11,10 @@ from hypothesis import HealthCheck, settings
 
 from offbandit.cli.main import execute
 
+# The workers of `-n auto` already fill the cores, and inherit this. Further threads for linear algebra would only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
