@@ -1,8 +1,6 @@
-"""How production would run an algorithm: when it is updated, and what it starts from. Every run is made here."""
+"""How production would run an algorithm: when it is updated, and what it starts from."""
 
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from offbandit.arrays import Floats
 from offbandit.errors import InputError
@@ -13,7 +11,7 @@ from offbandit.logs.log import Log
 from offbandit.online.algorithm import Algorithm
 from offbandit.online.compiled import contiguous
 from offbandit.online.feedback import IMMEDIATE, Timing
-from offbandit.online.runs import Run
+from offbandit.online.runs import NO_TIMES, Run
 from offbandit.online.sampling import generator
 from offbandit.online.warm_start import WarmStart
 
@@ -46,7 +44,7 @@ class Deployment:
     def times(self, batch: Batch) -> Floats:
         """Each row's time in seconds; or one 0, if times do not matter."""
         if self.clock is None:
-            return np.zeros(1)
+            return NO_TIMES
         column, clock = self.clock
         seconds: Floats = contiguous(clock.ticks(batch.frame[column]).to_numpy() / clock.per_second)
         return seconds

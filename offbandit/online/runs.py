@@ -21,7 +21,7 @@ Output = TypeVar("Output")
 
 MAX_ROUNDS = 10**10
 MAX_PENDING_CELLS = 1 << 27  # rounds that wait for their reward, times the numbers in the context of each
-_NO_TIMES = np.zeros(1)
+NO_TIMES = np.zeros(1)
 CHUNK_ROUNDS = 1 << 15  # simulated rounds between reports of progress, since a compiled loop cannot be interrupted
 
 
@@ -52,7 +52,7 @@ class Run:
         rows: Ints,
         reward_rng: Hashes,
         draws: int = 1,
-        times: Floats = _NO_TIMES,
+        times: Floats = NO_TIMES,
     ) -> Trajectory:
         """Simulate one round on each of these rows of the batch.
 
@@ -79,7 +79,7 @@ class Run:
         order: Ints,
         kept: Bools,
         totals: Totals,
-        times: Floats = _NO_TIMES,
+        times: Floats = NO_TIMES,
     ) -> int:
         """Replay logged rows up to the horizon, adding to `totals`. Returns how many of `order` it went through.
 
@@ -105,7 +105,7 @@ class Run:
             column[: len(rows)] = values
         queue.cursor[[HEAD, TAIL]], self._batch = (0, len(rows)), batch
         nothing, rewards = np.empty(0, np.int64), RewardDistribution(np.zeros((1, 1)), BERNOULLI)
-        with self._chunk(batch, contexts, 0, _NO_TIMES) as run:
+        with self._chunk(batch, contexts, 0, NO_TIMES) as run:
             self._simulation(run, rewards, nothing, Trajectory(nothing, *np.empty((4, 0))), self.rng, 1, self.rounds)
 
     def ask(self, batch: Batch, contexts: Any) -> tuple[int, float]:

@@ -1,6 +1,6 @@
 """A list of numbers in a setting is a sweep: it stands for one algorithm for each of them.
 
->>> expanded("linucb:alpha=0.1+1e+0,penalty=2")
+>>> list(named_specs("linucb:alpha=0.1+1e+0,penalty=2"))
 ['linucb:alpha=0.1,penalty=2', 'linucb:alpha=1e+0,penalty=2']
 """
 
@@ -28,11 +28,6 @@ def named_specs(specs: Any) -> dict[str, Any]:
     if len(named) > MAX_ALGORITHMS:
         raise InputError(f"There are {len(named):,} algorithms, and the limit is {MAX_ALGORITHMS}.")
     return named
-
-
-def expanded(spec: str) -> list[str]:
-    """The specs that a sweep stands for. Several lists give every combination."""
-    return [each for each, _ in _combinations(spec)]
 
 
 def sweep_points(specs: Any, results: list[Record], fields: tuple[str, ...]) -> list[Record]:
@@ -68,7 +63,7 @@ def _variants(specs: Any) -> list[tuple[str, Any, tuple[str, dict[str, str]]]]:
 
 
 def _combinations(spec: str) -> list[tuple[str, dict[str, str]]]:
-    """A list after `finite:` is left as it is, since there it gives the members of that class."""
+    """Several lists give every combination. One after `finite:` is left as it is: it gives that class its members."""
     own, finite, members = spec.partition("finite:")
     lists = {key: dict.fromkeys(re.findall(_NUMBER, levels)) for key, levels in _LIST.findall(own)}
     if (count := math.prod(map(len, lists.values()))) > MAX_ALGORITHMS:

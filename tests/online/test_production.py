@@ -18,7 +18,7 @@ from offbandit.online.replay.acceptance import nearly_exact, rows_needed
 from offbandit.online.rewards import BERNOULLI, RewardDistribution
 from offbandit.online.runs import Run
 from offbandit.online.sampling import generator
-from offbandit.online.sweeps import expanded, named_specs
+from offbandit.online.sweeps import named_specs
 from offbandit.online.warm_start import WarmStart
 from tests.online.helpers import problem_of
 from tests.online.test_contract import build, every_algorithm, setting_for, simulated, uncompiled
@@ -196,7 +196,7 @@ def test_the_warm_start_is_kept_apart_from_the_rows_that_score():
     ],
 )
 def test_a_list_of_numbers_is_a_sweep(spec, specs):
-    assert expanded(spec) == specs
+    assert list(named_specs(spec).values()) == specs
 
 
 def test_a_sweep_gives_a_record_for_each_value_and_a_chart():
